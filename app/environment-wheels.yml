@@ -1,0 +1,9 @@
+# torch's own wheel is a CUDA 13 build on Linux, and a CPU build on Windows.
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip:
+      - torch==2.13.0
+      - gymnasium
+      - safetensors

@@ -1,0 +1,1 @@
+"""The `boincwrap` command. All of this package is private."""

@@ -1,0 +1,3 @@
+from boincwrap_tools.cli import main
+
+main()

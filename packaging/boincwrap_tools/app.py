@@ -1,0 +1,230 @@
+"""`app.toml`: its keys, its checks, and the choice of a target."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from boincwrap import job, records
+from boincwrap.diagnose.causes import CAUSES
+from boincwrap_tools import platforms, text
+from boincwrap_tools.errors import UserError
+from boincwrap_tools.platforms import Platform
+
+FILE = "app.toml"
+SAMPLES = "samples"
+_SOURCES = ("file", "archive", "prefix")
+_RESERVED = re.compile(r"(?i)boinc(wrap(/|$)|_)|trickle_|init_data\.xml$|stderr\.txt$|job\.xml$")
+_LOGICAL_NAME = re.compile(r"""[^\x00-\x1f\\/:*?"<>|&']+(/[^\x00-\x1f\\/:*?"<>|&']+)*""")
+_GPU_CLASS = re.compile("cuda|opencl|ati|vbox|docker")
+_LONGEST_QUIT = 55  # the client kills the launcher after 60 s
+
+
+@dataclass(frozen=True)
+class AppTable:
+    name: str
+    version: str
+    entrypoint: str
+    inputs: tuple[str | job.Input, ...] = ()
+    outputs: tuple[str | job.Output, ...] = ()
+    args: tuple[str, ...] = ()
+    data: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    allow_unsigned_code: bool = False
+
+
+@dataclass(frozen=True)
+class Environment:
+    file: str = ""
+    archive: str = ""
+    prefix: str = ""
+    location: job.Location = "shared"
+    sha256: str = ""
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Run(job.Limits):
+    progress_file: str = ""
+    checkpoint_file: str = ""
+    env: dict[str, str | int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """0 stands for a generous default."""
+
+    memory_mb: float = 0
+    disk_mb: float = 0
+    fpops: float = 0
+    deadline_days: float = 0
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str = ""
+    plan_class: str = ""
+    gpu: job.Gpu | None = None
+    environment: Environment = Environment()
+    run: Run = Run()
+
+
+@dataclass(frozen=True)
+class _File:
+    app: AppTable
+    environment: Environment = Environment()
+    run: Run = Run()
+    errors: dict[str, str] = field(default_factory=dict)
+    resources: Resources = Resources()
+    target: dict[str, Target] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class App:
+    """An app as it stands for one target."""
+
+    folder: Path
+    table: AppTable
+    inputs: tuple[job.Input, ...]
+    outputs: tuple[job.Output, ...]
+    environment: Environment
+    run: Run
+    errors: dict[str, str]
+    resources: Resources
+    platform: Platform
+    plan_class: str
+    gpu: job.Gpu | None
+    environment_paths: tuple[str, ...]  # of every target; none of them is shipped as code
+
+    def mistake(self, message: str) -> UserError:
+        return UserError(f"{self.folder / FILE}: {message}")
+
+
+def load(folder: Path, target: str | None = None, platform: str | None = None) -> App:
+    folder = folder.parent if folder.name == FILE else folder
+    path = folder / FILE
+    if not path.exists():
+        raise UserError(f"{path} does not exist; `boincwrap init` makes one")
+    try:
+        raw = tomllib.loads(text.read(path))
+        app = _for_target(folder, raw, records.load(_File, raw), target, platform)
+        for problem in _problems(app):
+            raise records.RecordError(problem)
+    except (tomllib.TOMLDecodeError, records.RecordError) as error:
+        raise UserError(f"{path}: {error}") from error
+    return app
+
+
+def _for_target(
+    folder: Path, raw: dict[str, Any], file: _File, name: str | None, platform: str | None
+) -> App:
+    name = _choose(file.target, name, platform)
+    target, overrides = (file.target[name], raw["target"][name]) if name else (Target(), {})
+    environment = raw.get("environment", {})
+    if any(source in overrides.get("environment", {}) for source in _SOURCES):
+        environment = {k: v for k, v in environment.items() if k not in (*_SOURCES, "sha256")}
+    run = raw.get("run", {}) | overrides.get("run", {})
+    run["env"] = file.run.env | target.run.env
+    every = [file.environment, *(each.environment for each in file.target.values())]
+    return App(
+        folder,
+        file.app,
+        tuple(job.Input(each) if isinstance(each, str) else each for each in file.app.inputs),
+        tuple(job.Output(each) if isinstance(each, str) else each for each in file.app.outputs),
+        records.load(Environment, environment | overrides.get("environment", {})),
+        records.load(Run, run),
+        file.errors,
+        file.resources,
+        platforms.named(target.platform or platform or platforms.here().name),
+        target.plan_class,
+        target.gpu,
+        tuple(filter(None, (getattr(each, source) for each in every for source in _SOURCES))),
+    )
+
+
+def _choose(targets: dict[str, Target], name: str | None, platform: str | None) -> str | None:
+    """By default the first target that suits the platform, if there is one."""
+    for each, target in targets.items():
+        if target.platform and target.platform not in platforms.PLATFORMS:
+            known = ", ".join(platforms.PLATFORMS)
+            raise records.RecordError(f"target.{each}.platform must be one of {known}")
+    if name is None:
+        wanted = platform or platforms.here().name
+        return next((k for k, target in targets.items() if target.platform in (wanted, "")), None)
+    if name not in targets:
+        raise records.RecordError(
+            f"there is no [target.{name}]; it has: {', '.join(targets) or 'none'}"
+        )
+    if platform and targets[name].platform not in (platform, ""):
+        raise records.RecordError(f"target.{name} is for {targets[name].platform}, not {platform}")
+    return name
+
+
+def _problems(app: App) -> Iterator[str]:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", app.table.name):
+        yield "app.name may hold only letters, digits, '_', '.' and '-'"
+    if not re.fullmatch(r"(0|[1-9][0-9]*)\.[0-9]{2}", app.table.version):
+        yield 'app.version needs two digits after the point, like "1.10": BOINC reads 1.1 as 1.01'
+    if sum(bool(getattr(app.environment, source)) for source in _SOURCES) != 1:
+        yield "[environment] needs exactly one of file, archive and prefix"
+    if app.environment.sha256 and not app.environment.archive:
+        yield "environment.sha256 goes with environment.archive"
+    if not re.fullmatch(r"([0-9a-fA-F]{64})?", app.environment.sha256):
+        yield "environment.sha256 must be 64 hex digits"
+    for name, cause in app.errors.items():
+        if cause not in CAUSES:
+            yield f'errors."{name}" must be a cause, one of: {", ".join(CAUSES)}'
+    yield from _file_problems(app)
+    yield from _number_problems(app)
+    yield from _target_problems(app)
+
+
+def _file_problems(app: App) -> Iterator[str]:
+    seen = set()
+    for name in [each.name for each in app.inputs] + [each.name for each in app.outputs]:
+        odd = ".." in name or any(part != part.strip() or part == "." for part in name.split("/"))
+        if odd or not _LOGICAL_NAME.fullmatch(name):
+            yield f"{name!r} cannot be the name of an input or output; use a plain relative path"
+        if _RESERVED.match(name):
+            yield f"{name!r} cannot be the name of an input or output: the slot uses it"
+        if name.lower() in seen:
+            yield f"{name!r} stands twice among app.inputs and app.outputs, which share a slot"
+        seen.add(name.lower())
+    patterns = [("app.outputs", glob) for each in app.outputs for glob in each.files]
+    patterns += [
+        (f"run.{key}", getattr(app.run, key) or "-") for key in ("progress_file", "checkpoint_file")
+    ]
+    for key, pattern in patterns:
+        if re.search(r"^$|^\.?/?$|^/|^\w:|\\|(^|/)\.\.(/|$)|[^/]\*\*|\*\*[^/]", pattern):
+            yield f"{key}: {pattern!r} must be a path or glob below the working folder"
+    for name in app.run.env:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            yield f"run.env.{name} is not the name of a variable"
+
+
+def _number_problems(app: App) -> Iterator[str]:
+    positive = {
+        f"run.{key}": getattr(app.run, key)
+        for key in ("threads", "worker_threads", "stall_seconds")
+    }
+    positive |= {f"max_bytes of {each.name}": each.max_bytes for each in app.outputs}
+    others = {f"run.{key}": getattr(app.run, key) for key in ("quit_seconds", "max_restarts")}
+    others |= {f"resources.{key}": value for key, value in vars(app.resources).items()}
+    for key, value in (positive | others).items():
+        if not 0 <= value < float("inf") or (key in positive and not value):
+            yield f"{key} must be {'more than 0' if key in positive else '0 or more'}, not {value}"
+    if app.run.quit_seconds > _LONGEST_QUIT:
+        yield f"run.quit_seconds must be at most {_LONGEST_QUIT}: the client kills a task after 60"
+
+
+def _target_problems(app: App) -> Iterator[str]:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{0,63}", app.plan_class) or "__" in app.plan_class:
+        yield "plan_class may hold up to 63 letters, digits, '.', '-' and single '_'"
+    if not app.gpu and (word := _GPU_CLASS.search(app.plan_class)):
+        yield f"plan_class holds {word[0]!r}, which is special to BOINC; add gpu, or rename it"
+    for key in ("min_capability", "min_driver") if app.gpu else ():
+        if not re.fullmatch(r"\d+(\.\d+)*", str(getattr(app.gpu, key))):
+            yield f'gpu.{key} must be a version, like "7.5"'

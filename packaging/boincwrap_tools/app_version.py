@@ -1,0 +1,115 @@
+"""An app version as `update_versions` sees it: a flat folder of files, and `version.xml`."""
+
+import gzip
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from boincwrap import layout
+from boincwrap.job import Job
+from boincwrap_tools.errors import UserError
+
+FILE = "version.xml"
+# From 7.5 on the client leaves `--device N` off the command line; `init_data.xml` has it.
+API_VERSION = "7.20.5"
+_FLAGS = ("main_program", "copy_file", "gzip")
+
+
+@dataclass(frozen=True)
+class AppFile:
+    source: Path  # its name is the physical name
+    logical_name: str = ""
+    main_program: bool = False
+    copy_file: bool = False
+    gzip: bool = False
+    executable: bool = False
+    urls: tuple[str, ...] = ()
+
+    def download_bytes(self) -> int:
+        if self.gzip:
+            return len(gzip.compress(self.source.read_bytes(), 6))
+        return self.source.stat().st_size
+
+    def copy_to(self, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        shutil.copyfile(self.source, target)
+        target.chmod(0o755 if self.executable or self.main_program else 0o644)
+
+
+@dataclass(frozen=True)
+class AppVersion:
+    files: tuple[AppFile, ...]
+    flags: tuple[ElementTree.Element, ...] = ()  # a stock version's own, such as <beta/>
+
+    @property
+    def main_program(self) -> AppFile:
+        return next(each for each in self.files if each.main_program)
+
+    def find(self, logical_name: str) -> AppFile | None:
+        return next(
+            (
+                each
+                for each in self.files
+                if (each.logical_name or each.source.name) == logical_name
+            ),
+            None,
+        )
+
+    def job(self) -> Job:
+        found = self.find(str(layout.JOB))
+        assert found, "a stock app version has none"
+        try:
+            return Job.decode(found.source.read_bytes())
+        except ValueError as error:
+            raise UserError(f"{found.source} is not a job file: {error}") from error
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        root = ElementTree.Element("version")
+        for each in self.files:
+            each.copy_to(folder / each.source.name)
+            element = ElementTree.SubElement(root, "file")
+            ElementTree.SubElement(element, "physical_name").text = each.source.name
+            if each.logical_name:
+                ElementTree.SubElement(element, "logical_name").text = each.logical_name
+            element.extend(ElementTree.Element(flag) for flag in _FLAGS if getattr(each, flag))
+            for url in each.urls:
+                ElementTree.SubElement(element, "url").text = url
+        root.extend(self.flags)
+        ElementTree.SubElement(root, "api_version").text = API_VERSION
+        ElementTree.SubElement(root, "is_wrapper")
+        (folder / FILE).write_bytes(serialize(root))
+
+
+def serialize(root: ElementTree.Element) -> bytes:
+    """An element a line, and `<flag/>` with no space: BOINC's tools match these as strings."""
+    ElementTree.indent(root, "    ")
+    return ElementTree.tostring(root, "unicode").replace(" />", "/>").encode() + b"\n"
+
+
+def read(folder: Path) -> AppVersion:
+    try:
+        root = ElementTree.parse(folder / FILE).getroot()
+    except (OSError, ElementTree.ParseError) as error:
+        raise UserError(f"{folder / FILE}: {error}") from error
+    found = []
+    for element in root.iter("file"):
+        source = folder / element.findtext("physical_name", "").strip()
+        if not source.is_file():
+            raise UserError(f"{folder / FILE} lists {source.name}, which is not in its folder")
+        flags = {flag: element.findtext(flag, "0").strip() != "0" for flag in _FLAGS}
+        logical_name = element.findtext("logical_name", "").strip()
+        urls = tuple((url.text or "").strip() for url in element.iter("url"))
+        executable = bool(source.stat().st_mode & 0o100)
+        found.append(AppFile(source, logical_name, executable=executable, urls=urls, **flags))
+    listed = {FILE, *(each.source.name for each in found)}
+    for path in sorted(folder.iterdir()):  # update_versions publishes these too
+        if path.is_file() and path.name not in listed and not re.search(r"^\.|\.sig$", path.name):
+            found.append(AppFile(path, executable=bool(path.stat().st_mode & 0o100)))
+    if sum(each.main_program for each in found) != 1:
+        raise UserError(f"{folder / FILE} must name exactly one main program")
+    ours = ("file", "api_version", "is_wrapper")
+    return AppVersion(tuple(found), tuple(each for each in root if each.tag not in ours))

@@ -1,0 +1,41 @@
+"""Messages and progress for the person at the terminal. They go to stderr; results go to stdout."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+Update = Callable[[float, float], None]
+
+_PLAIN_SECONDS = 10
+
+
+def warn(text: str) -> None:
+    messages.print(f"warning: {text}", style="yellow")
+
+
+@contextlib.contextmanager
+def working(label: str) -> Iterator[Update]:
+    """A bar on a terminal and an occasional line elsewhere. Yields `update(done, total)`."""
+    if messages.is_terminal:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+        with Progress(*columns, TimeElapsedColumn(), console=messages) as bar:
+            task = bar.add_task(label, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+            if bar.tasks[0].total is None:
+                bar.update(task, completed=1, total=1)
+        return
+    messages.print(f"{label} ...")
+    last = time.monotonic()
+
+    def update(done: float, total: float) -> None:
+        nonlocal last
+        if total and time.monotonic() - last > _PLAIN_SECONDS:
+            last = time.monotonic()
+            messages.print(f"{label} ... {done / total:.0%}")
+
+    yield update

@@ -1,0 +1,62 @@
+"""`boincwrap explain`, and the manual's table of causes, from the launcher's own data."""
+
+import difflib
+import re
+
+from boincwrap.diagnose import statuses
+from boincwrap.diagnose.causes import CAUSES, Cause
+from boincwrap_tools.errors import UserError
+
+# Set by the client, so no summary goes with them.
+CLIENT_CODES = {
+    0: "success",
+    194: "the client aborted the task",
+    196: "the client aborted the task for passing rsc_disk_bound; raise resources.disk_mb",
+    197: "the client aborted the task for passing its time limit; raise resources.fpops",
+    198: "the client aborted the task for passing the volunteer's memory limit",
+    200: "the task was not started by its deadline",
+    201: "the GPU that the plan class needs is missing",
+    202: "the project aborted the task",
+    203: "the volunteer aborted the task",
+    -185: "the client could not start the task",
+    -186: "a download failed",
+    -187: "an upload failed",
+    -226: "the task exited over 100 times without finishing or checkpointing",
+}
+
+
+def explain(code_or_cause: str) -> str:
+    given = re.sub(r"[ _]", "-", code_or_cause.strip().lower())
+    try:
+        code = int(given, 16 if given.startswith("0x") else 10)
+    except ValueError:
+        code = None
+    for cause in CAUSES.values():
+        if given == cause.name or code == cause.code:
+            return _describe(cause)
+    if code in CLIENT_CODES:
+        return f"{code}: {CLIENT_CODES[code]}"
+    if code and abs(code) > 0xFFFF and (status := statuses.fatal(code & 0xFFFFFFFF)):
+        return f"{code}: Windows ended the main program with {status.name}"
+    nearest = difflib.get_close_matches(given, CAUSES, n=1)
+    hint = f"did you mean {nearest[0]}?" if nearest else f"the causes are {', '.join(CAUSES)}"
+    raise UserError(f"{code_or_cause} is no exit code or cause of boincwrap's; {hint}")
+
+
+def _describe(cause: Cause) -> str:
+    return (
+        f"{cause.name} (exit {cause.code})\n"
+        f"meaning   {cause.meaning}\n"
+        f"blame     usually: {cause.blame}\n"
+        f"response  {cause.response.describe()}\n"
+        f"advice    {cause.advice}"
+    )
+
+
+def markdown_table() -> str:
+    rows = [("Cause", "Code", "Usual blame", "Meaning", "Response"), ("---",) * 5]
+    rows += [
+        (f"`{cause.name}`", str(cause.code), cause.blame, cause.meaning, cause.response.describe())
+        for cause in CAUSES.values()
+    ]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -1,0 +1,1 @@
+"""`boincwrap init`: writes the files that make a folder an app."""

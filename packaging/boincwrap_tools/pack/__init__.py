@@ -1,0 +1,1 @@
+"""`boincwrap pack`: from an app folder to an app version."""

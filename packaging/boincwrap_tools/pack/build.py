@@ -1,0 +1,79 @@
+"""Builds an app version. Its files stay in the cache until `publish` copies them out."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from boincwrap import layout
+from boincwrap.job import Job, Limits, Python, Tree, version_tuple
+from boincwrap_tools import cache, console
+from boincwrap_tools.app import App, Resources
+from boincwrap_tools.app_version import AppFile, AppVersion
+from boincwrap_tools.pack import code, entrypoint, environment, main_program, proof, runtime
+from boincwrap_tools.pack.layering import Built
+from boincwrap_tools.pack.lock import Lock
+from boincwrap_tools.platforms import Platform
+
+
+@dataclass(frozen=True)
+class Packed:
+    version: AppVersion
+    job: Job
+    platform: Platform
+    plan_class: str = ""  # empty for the default
+    glibc: str = ""
+    resources: Resources = Resources()
+    replaces: Path | None = None  # a stock app version, whose templates and plan class still hold
+
+
+def build(app: App, own_folders: Iterable[Path] = (), prove: bool = True) -> Packed:
+    entrypoint.check(app)
+    built = environment.build(app)
+    shipped = code.list_files(app, own_folders)
+    job = _job(app, built, shipped)
+    for warning in built.warnings:
+        console.warn(warning)
+    if prove:
+        proof.prove(app, job, built)
+    assert job.python
+    layers = [
+        AppFile(cache.file(layer.name), str(layout.LAYERS / layer.name))
+        for layer in (*job.python.environment.layers, *job.python.code.layers)
+    ]
+    job_file = AppFile(
+        cache.file(cache.keep_bytes(job.encode(), f"{job.name}-job", ".json")), str(layout.JOB)
+    )
+    version = with_launcher(job.name, app.platform, Lock(app.folder), [job_file, *layers])
+    return Packed(version, job, app.platform, app.plan_class, built.glibc, app.resources)
+
+
+def with_launcher(name: str, platform: Platform, lock: Lock, own: list[AppFile]) -> AppVersion:
+    others = [*runtime.build(platform, lock), *own]
+    return AppVersion((main_program.build(name, platform, others), *others))
+
+
+def _job(app: App, built: Built, shipped: dict[str, Path]) -> Job:
+    step = entrypoint.step(app, shipped, built.console_scripts)
+    # -P reaches spawned workers too, which would otherwise import from the working folder.
+    options = ["-P"] * (version_tuple(built.python) >= (3, 11))
+    python = Python(
+        Tree(built.layers, app.environment.location),
+        code.build(app, shipped),
+        (app.platform.python, *options),
+        built.activation,
+        built.variables,
+    )
+    return Job(
+        app.table.name,
+        app.table.version,
+        (step,),
+        python,
+        app.inputs,
+        app.outputs,
+        Limits(**{each.name: getattr(app.run, each.name) for each in dataclasses.fields(Limits)}),
+        app.errors,
+        app.gpu,
+        app.resources.memory_mb,
+        app.resources.disk_mb,
+    )

@@ -1,0 +1,128 @@
+"""The app's own tree: its code, a layer for each piece of data, and our copy of boinctask."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import boinctask
+from boincwrap.job import Layer, Tree
+from boincwrap_tools import app as app_file
+from boincwrap_tools import cache, globs
+from boincwrap_tools.app import App
+from boincwrap_tools.pack import items, layers, lock, spec, templates, windows
+from boincwrap_tools.pack.items import Item
+
+_SITECUSTOMIZE = b"import boinctask._bootstrap\n\nboinctask._bootstrap.install()\n"
+_NOT_CODE = (
+    ".*",
+    "__pycache__",
+    "*.egg-info",
+    "/build",
+    f"/{app_file.SAMPLES}",
+    "/app.toml",
+    f"/{lock.FILE}",
+)
+# Each marks a folder that a tool made: an environment, a slot, a project folder, an app version.
+_MARKS = (
+    "pyvenv.cfg",
+    "conda-meta",
+    "init_data.xml",
+    "bwstore",
+    templates.PLAN_CLASSES,
+    "version.xml",
+)
+
+
+def list_files(app: App, others: Iterable[Path] = ()) -> dict[str, Path]:
+    """What is shipped as code, by its path in the app. `others` are the command's own folders."""
+    named = [app.folder / path for path in (*app.environment_paths, *app.table.data)]
+    if app.environment.file:
+        local = spec.read(app.folder / app.environment.file).local
+        named += [each.path for each in local]
+    skipped = {path.resolve() for path in (*named, *others)}
+    if (app.folder / templates.PLAN_CLASSES).exists():  # it was packed into itself
+        skipped |= {
+            (app.folder / name).resolve() for name in ("apps", "templates", templates.PLAN_CLASSES)
+        }
+    is_excluded = globs.matcher([*_NOT_CODE, *app.table.exclude])
+
+    def is_code(name: str, path: Path) -> bool:
+        return not (is_excluded(name) or is_made_by_tool(path) or path.resolve() in skipped)
+
+    return dict(_walk(app, app.folder, "", is_code))
+
+
+def is_made_by_tool(path: Path) -> bool:
+    return path.is_dir() and any((path / mark).exists() for mark in _MARKS)
+
+
+def build(app: App, shipped: dict[str, Path]) -> Tree:
+    groups = {f"{app.table.name}-code": shipped}
+    is_excluded = globs.matcher([".*", "__pycache__", *app.table.exclude])
+    for given in app.table.data:
+        name, path = Path(os.path.normpath(given)).as_posix(), app.folder / given
+        if not path.exists() or name.startswith(("..", "/")) or name == ".":
+            raise app.mistake(f"app.data: there is no {given} inside {app.folder}")
+        found = (
+            dict(_walk(app, path, f"{name}/", lambda n, _: not is_excluded(n)))
+            if path.is_dir()
+            else {name: path}
+        )
+        if any(found.keys() & group.keys() for group in groups.values()):
+            raise app.mistake(f"app.data: {given} overlaps another entry")
+        groups[f"{app.table.name}-data-{name}"] = found
+    if app.platform.is_windows:
+        logical_names = [each.name for each in app.inputs] + [each.name for each in app.outputs]
+        windows.refuse_unfit(
+            [*(f"app/{n}" for g in groups.values() for n in g), *logical_names], app
+        )
+    written = [_layer(label, group) for label, group in groups.items() if group]
+    # Code alone goes in the slot, where a script that writes beside itself harms no other task.
+    return Tree((*written, _boinctask()), app.environment.location if app.table.data else "slot")
+
+
+def _walk(
+    app: App, folder: Path, prefix: str, wanted: Callable[[str, Path], bool]
+) -> Iterator[tuple[str, Path]]:
+    """Follows links, so that what they point to is shipped."""
+    for path in sorted(folder.iterdir()):
+        name = prefix + path.name
+        if not wanted(name, path):
+            continue
+        if not path.exists() or (
+            path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
+        ):
+            raise app.mistake(
+                f"{name} is a link that leads nowhere, or in a circle; list it in app.exclude"
+            )
+        if path.is_dir():
+            yield from _walk(app, path, f"{name}/", wanted)
+        elif path.is_file():
+            yield name, path
+
+
+def _layer(label: str, group: dict[str, Path]) -> Layer:
+    stamps = {name: cache.stamp(path) for name, path in group.items()}
+    contents = [items.of_file(f"app/{name}", path) for name, path in group.items()]
+    key = cache.digest(label, stamps, layers.code_digest())
+    return cache.remember(Layer, key, functools.partial(layers.write, label, contents))
+
+
+def _boinctask() -> Layer:
+    package = Path(boinctask.__file__).parent
+
+    def write() -> Layer:
+        with cache.scratch() as scratch:
+            (scratch / "hook").write_bytes(_SITECUSTOMIZE)
+            sources = {
+                path.relative_to(package.parent).as_posix(): path for path in package.rglob("*.py")
+            }
+            sources["sitecustomize.py"] = scratch / "hook"
+            return layers.write(
+                "boinctask", [Item(f"site/{n}", path) for n, path in sources.items()]
+            )
+
+    return cache.remember(
+        Layer, cache.digest(cache.code_digest(package, __file__), layers.code_digest()), write
+    )

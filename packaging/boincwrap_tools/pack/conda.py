@@ -1,0 +1,122 @@
+"""Solves and installs conda packages for any platform, with no conda installed."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import rattler
+import rattler.exceptions
+
+from boincwrap.store.relocate import PLACEHOLDER
+from boincwrap_tools import console
+from boincwrap_tools.errors import UserError
+from boincwrap_tools.pack.spec import Spec
+from boincwrap_tools.platforms import Platform
+
+
+def solve(
+    spec: Spec, platform: Platform, system: Mapping[str, str], preferred: Mapping[str, str]
+) -> dict[str, str]:
+    """`system` holds virtual packages. The result and `preferred` are as `Locked.conda`."""
+    with console.working(f"Solving {spec.path.name}"), _reported(spec.path):
+        found = asyncio.run(_solve(spec, platform, system, preferred))
+        channels = [
+            *spec.channels,
+            *(line.partition("::")[0] for line in spec.conda if "::" in line),
+        ]
+        names = {rattler.Channel(name).base_url.rstrip("/"): name for name in channels}
+    packages = {}
+    for record in found:
+        channel = (record.channel or "").rstrip("/")
+        key = f"{names.get(channel, channel)}/{record.subdir}/{record.file_name}"
+        packages[key] = (record.sha256 or b"").hex()
+    return dict(sorted(packages.items()))
+
+
+async def _solve(
+    spec: Spec, platform: Platform, system: Mapping[str, str], preferred: Mapping[str, str]
+) -> list[rattler.RepoDataRecord]:
+    gateway, subdirs = (
+        rattler.Gateway(),
+        [rattler.Subdir(platform.subdir), rattler.Subdir("noarch")],
+    )
+    specs = [rattler.MatchSpec(line) for line in spec.conda]
+    channels = list(
+        dict.fromkeys([*spec.channels, *(s.channel.base_url for s in specs if s.channel)])
+    )
+    wanted = [_record(key, sha256) for key, sha256 in preferred.items()]
+    known = await gateway.query(channels, subdirs, [each.name for each in wanted], recursive=False)
+    urls = {each.url for each in wanted}
+    return await rattler.solve(
+        channels,
+        specs,
+        gateway,
+        subdirs,
+        locked_packages=[record for records in known for record in records if record.url in urls],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in system.items()
+        ],
+    )
+
+
+def install(packages: Mapping[str, str], platform: Platform, prefix: Path, origin: Path) -> None:
+    """Its files are hard links into rattler's cache, so never edit one in place."""
+    with _reported(origin), console.working(f"Installing {len(packages)} conda packages") as update:
+        asyncio.run(
+            rattler.install(
+                [_record(key, sha256) for key, sha256 in packages.items()],
+                prefix,
+                platform=rattler.Subdir(platform.subdir),
+                execute_link_scripts=False,
+                show_progress=False,
+                reporter=_Reporter(update, len(packages)),  # type: ignore[arg-type]
+                alternative_target_prefix=PLACEHOLDER.decode(),
+            )
+        )
+
+
+class _Reporter:
+    """rattler calls only the methods that exist."""
+
+    def __init__(self, update: console.Update, total: int) -> None:
+        self._update, self._done, self._total = update, 0, total
+
+    def on_transaction_operation_complete(self, operation: int) -> None:
+        self._done += 1
+        self._update(self._done, self._total)
+
+
+def _record(key: str, sha256: str) -> rattler.RepoDataRecord:
+    channel, subdir, file = key.rsplit("/", 2)
+    name, version, build = re.sub(r"\.(conda|tar\.bz2)$", "", file).rsplit("-", 2)
+    base = rattler.Channel(channel).base_url
+    free_threaded = re.search(r"_cp3(\d+)t$", build) if name == "python" else None
+    package = rattler.PackageRecord(
+        name,
+        version,
+        rattler.BuildString(build),
+        0,
+        subdir,
+        sha256=bytes.fromhex(sha256) or None,
+        python_site_packages_path=free_threaded
+        and f"lib/python3.{free_threaded[1]}t/site-packages",
+    )
+    return rattler.RepoDataRecord(package, file, f"{base.rstrip('/')}/{subdir}/{file}", base)
+
+
+@contextlib.contextmanager
+def _reported(origin: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # rattler's exceptions share no base class
+        if type(error) not in vars(rattler.exceptions).values() and not isinstance(
+            error, ValueError
+        ):
+            raise
+        words = " ".join(re.sub(r"[\u2500-\u257f]", " ", str(error)).split())
+        raise UserError(f"{origin}: {words[:700]}") from error

@@ -1,0 +1,119 @@
+"""Writes layers. The same items give the same bytes."""
+
+import collections
+import contextlib
+import hashlib
+import mmap
+import os
+import tarfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import IO
+
+import zstandard
+
+from boincwrap import files
+from boincwrap.job import Layer
+from boincwrap.store import layer
+from boincwrap.store.layer import Entry, Frame, Index
+from boincwrap.store.relocate import PLACEHOLDER
+from boincwrap_tools import cache
+from boincwrap_tools.errors import UserError
+from boincwrap_tools.pack.items import Item
+
+_LEVEL = 12
+_TAR_TYPES = {layer.LINK: tarfile.SYMTYPE, layer.FOLDER: tarfile.DIRTYPE}
+
+
+def code_digest() -> str:
+    return cache.digest(cache.code_digest(__file__, layer.__file__), zstandard.ZSTD_VERSION)
+
+
+def write(
+    label: str,
+    items: Iterable[Item],
+    relocatable: bool = False,
+    advance: Callable[[int], None] = lambda _: None,
+) -> Layer:
+    """Into the cache. `advance` hears of each item's size."""
+    with cache.scratch() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        with open(scratch / "layer", "wb") as file:
+            stream, entries = _FrameStream(file, pool), []
+            for item in sorted(items, key=lambda item: item.path):
+                entries.append(_append(stream, item, relocatable))
+                advance(entries[-1].size)
+            stream.write(bytes(2 * tarfile.BLOCKSIZE))
+            index, index_sha256 = Index(stream.finish(), entries).encode()
+            file.write(index)
+        try:
+            layer.read_index(scratch / "layer", index_sha256)
+        except layer.BadLayer as error:  # better here than on every host
+            raise UserError(f"{label} cannot be shipped: the {error}") from error
+        name = cache.keep(scratch / "layer", label, ".tar.zst")
+    return Layer(name, index_sha256, layer.disk_bytes(entries), len(entries))
+
+
+class _FrameStream:
+    def __init__(self, file: IO[bytes], pool: ThreadPoolExecutor) -> None:
+        self.offset = 0
+        self._file = file
+        self._pool = pool
+        self._buffer = bytearray()
+        self._pending: collections.deque[tuple[int, Future[bytes]]] = collections.deque()
+        self._frames: list[Frame] = []
+
+    def write(self, data: bytes) -> None:
+        self.offset += len(data)
+        self._buffer += data
+        while len(self._buffer) >= layer.FRAME_BYTES:
+            self._cut(keep_pending=2 * (os.cpu_count() or 1))
+
+    def finish(self) -> list[Frame]:
+        self._cut(keep_pending=0)
+        return self._frames
+
+    def _cut(self, keep_pending: int) -> None:
+        data = bytes(self._buffer[: layer.FRAME_BYTES])
+        del self._buffer[: layer.FRAME_BYTES]
+        self._pending.append((len(data), self._pool.submit(zstandard.compress, data, _LEVEL)))
+        while len(self._pending) > keep_pending:
+            size, compressing = self._pending.popleft()
+            stored = compressing.result()
+            self._file.write(stored)
+            self._frames.append(Frame(len(stored), size, hashlib.sha256(stored).hexdigest()))
+
+
+def _append(stream: _FrameStream, item: Item, relocatable: bool) -> Entry:
+    info = tarfile.TarInfo(item.path)
+    info.type, info.linkname = _TAR_TYPES.get(item.kind, tarfile.REGTYPE), item.link
+    info.mode = 0o644 if item.kind == layer.FILE else 0o755
+    with _mapped(item.source) as data:
+        info.size = len(data)
+        stream.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+        offset, crc = stream.offset, 0
+        for start in range(0, len(data), files.CHUNK_BYTES):
+            chunk = data[start : start + files.CHUNK_BYTES]
+            crc = zlib.crc32(chunk, crc)
+            stream.write(chunk)
+        stream.write(bytes(-len(data) % tarfile.BLOCKSIZE))
+        prefixes = tuple(_find_placeholders(data)) if relocatable else ()
+        binary = bool(prefixes) and data.find(b"\0") >= 0
+    return Entry(item.path, item.kind, offset, info.size, crc, item.link, prefixes, binary)
+
+
+def _find_placeholders(data: bytes | mmap.mmap) -> Iterator[int]:
+    position = data.find(PLACEHOLDER)
+    while position >= 0:
+        yield position
+        position = data.find(PLACEHOLDER, position + len(PLACEHOLDER))
+
+
+@contextlib.contextmanager
+def _mapped(source: Path | None) -> Iterator[bytes | mmap.mmap]:
+    if not source or not source.stat().st_size:
+        yield b""
+        return
+    with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view:
+        yield view

@@ -1,0 +1,116 @@
+"""Proves the pruned environment: unpacks it as a host would, and imports what the app imports."""
+
+import json
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from boincwrap import files, host
+from boincwrap.job import Job, Tree, fill
+from boincwrap.store.installed import Installed
+from boincwrap.supervise import surroundings
+from boincwrap_tools import cache, console, platforms
+from boincwrap_tools.app import App
+from boincwrap_tools.pack import probes
+from boincwrap_tools.pack.layering import Built
+
+_IMPORTER = Path(probes.__file__).with_name("importer.py")
+_PATIENCE_SECONDS = 600
+_NEEDS_A_DRIVER = re.compile(r"libcuda\.so|libnvidia|nvcuda")
+
+
+@dataclass(frozen=True)
+class _Failure:
+    file: str
+    module: str
+    error: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class _Report:
+    failures: tuple[_Failure, ...]
+
+
+def prove(app: App, job: Job, built: Built) -> None:
+    if app.platform != platforms.here():
+        console.warn(f"the imports were not tried: this machine cannot run {app.platform.name}")
+        return
+    key = cache.digest(job.python, job.steps, cache.code_digest(__file__, _IMPORTER))
+    report = cache.remember(_Report, key, lambda: _try_imports(app, job))
+    for failure in dict.fromkeys(report.failures):
+        what = f"imports {failure.module}, which fails" if failure.module else "does not compile"
+        message = f"{failure.file} {what}: {' '.join(failure.error.split())[:300]}"
+        pruned = _pruned(failure.error, built)
+        if pruned:
+            raise app.mistake(f"{message}; {pruned} was pruned, so list it in environment.keep")
+        excused = app.table.allow_unsigned_code or _NEEDS_A_DRIVER.search(failure.error)
+        if failure.required and not excused:
+            raise app.mistake(message)
+        console.warn(message)
+
+
+def _pruned(error: str, built: Built) -> str | None:
+    missing = re.search(r"No module named '([\w.]+)'", error)
+    stem = missing and missing[1].replace(".", "/")
+    pattern = rf"(site-packages|python3[\d.]*|Lib)/{stem}(/|\.)"
+    return stem if stem and any(re.search(pattern, path) for path in built.pruned_modules) else None
+
+
+def _try_imports(app: App, job: Job) -> _Report:
+    python, step = job.python, job.steps[0]
+    assert python
+    with console.working("Trying the app's imports"), cache.scratch() as scratch:
+        prefix, code = (
+            _unpack(python.environment, scratch / "env"),
+            _unpack(python.code, scratch / "code"),
+        )
+        places = {"app": code / "app", "env": prefix, "work": scratch, "threads": 1}
+        entries = {
+            "script": [fill(step.target, places)] if not step.target.startswith("{work}") else [],
+            "module": [step.target],
+            "function": [step.target.partition(":")[0]],
+        }[step.kind]
+        if step.kind == "module" and (code / "app" / step.target.replace(".", "/")).is_dir():
+            entries.append(f"{step.target}.__main__")
+        variables = surroundings.inherited(prefix)
+        variables |= {"HOME": str(scratch), "CONDA_PREFIX": str(prefix), "MPLBACKEND": "Agg"}
+        variables |= {k: fill(v, places) for k, v in (python.variables | step.variables).items()}
+        path = [str(code / "site"), variables.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+        command = [
+            prefix / python.interpreter[0],
+            "-sB",
+            _IMPORTER,
+            code / "app",
+            scratch / "report",
+            *entries,
+        ]
+        scripts = [prefix / script for script in python.activation]
+        activated, variables = host.activated([*map(str, command)], variables, scripts, ())
+        try:
+            result = subprocess.run(
+                activated,
+                env=variables,
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PATIENCE_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise app.mistake(f"the app's imports took over {_PATIENCE_SECONDS} s") from error
+        if not (scratch / "report").exists():
+            words = " ".join(result.stderr.decode(errors="replace").split())[-300:]
+            raise app.mistake(
+                f"the app's imports ended Python with status {result.returncode}: {words}"
+            )
+        return _Report(
+            tuple(_Failure(*row) for row in json.loads((scratch / "report").read_bytes()))
+        )
+
+
+def _unpack(tree: Tree, folder: Path) -> Path:
+    Installed(tree, folder, cache.file).install(os.cpu_count() or 1, files.unpaced)
+    return folder

@@ -1,0 +1,161 @@
+"""The launcher's own small Python, as app files that the client lays out in the slot."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import boinctask
+import boincwrap
+from boincwrap import archives, files, layout
+from boincwrap_tools import cache
+from boincwrap_tools.app_version import AppFile
+from boincwrap_tools.pack import bytecode, elf, install
+from boincwrap_tools.pack.lock import Lock
+from boincwrap_tools.pack.spec import Spec
+from boincwrap_tools.platforms import Platform
+
+_VERSION = "3.11"
+_PACKAGES = ("psutil", "zstandard")
+_SPEC = Spec(
+    Path(__file__).with_name("the launcher's Python"),
+    (f"python={_VERSION}",),
+    pip=("psutil>=7,<8", "zstandard>=0.23"),
+)
+_GLIBC = "2.17"
+
+_EXTENSIONS = frozenset(
+    (
+        "_bisect _blake2 _bz2 _ctypes _hashlib _heapq _json _lzma _opcode _pickle "
+        "_posixsubprocess _queue _random _sha512 _socket _struct _typing array binascii fcntl "
+        "math mmap resource select termios unicodedata zlib"
+    ).split()
+)
+_UNUSED = re.compile(
+    r"(site-packages|test|idlelib|tkinter|turtle|lib2to3|distutils|ensurepip|unittest|pydoc|asyncio"
+    r"|email|http|xml|multiprocessing|concurrent|sqlite3|venv|wsgiref|curses|dbm|logging|msilib"
+    r"|zoneinfo|tomllib|html|config-|_sysconfig|_pydecimal|_pyio|doctest|mailbox|pdb|argparse"
+    r"|optparse|pickletools|imaplib|smtp|nntplib|ssl|statistics|configparser|urllib/request)"
+    r"|.*/(tests?|cffi)\b|.*(backend_cffi|_ps(aix|bsd|osx|sunos))"
+)
+_WINDOWS_LIBRARIES = re.compile(
+    r"(?i)python(3|311)\.dll|vcruntime140(_1)?\.dll|zlib\.dll"
+    r"|Library/bin/(libcrypto-.*|ffi-\d+|libbz2|liblzma)\.dll"
+)
+
+
+@dataclass(frozen=True)
+class _Runtime:
+    files: dict[str, str]  # physical names, by their paths below `layout.RUNTIME`
+
+
+def python(platform: Platform) -> str:
+    """Relative to the slot."""
+    return f"{layout.RUNTIME}/{platform.python}"
+
+
+def build(platform: Platform, lock: Lock) -> list[AppFile]:
+    request, name = install.Request(_SPEC, platform, _GLIBC), f"launcher {platform.subdir}"
+    sources = [Path(each.__file__ or "").parent for each in (boincwrap, boinctask)]
+    code = cache.code_digest(__file__, elf.__file__, *sources)
+    earlier = lock.get(name)
+    locked = install.solve(request, earlier)
+    found = cache.recall(_Runtime, cache.digest(locked, code)) if locked is earlier else None
+    if found is None:
+        with cache.scratch() as scratch:
+            locked = install.install(request, locked, earlier, scratch / "prefix")
+            key = cache.digest(locked, code)
+            found = cache.remember(_Runtime, key, lambda: _assemble(platform, scratch, sources))
+    lock.put(name, locked)
+    return [
+        AppFile(
+            cache.file(physical),
+            f"{layout.RUNTIME}/{path}",
+            copy_file=True,
+            gzip=True,
+            executable=path == platform.python,
+        )
+        for path, physical in found.files.items()
+    ]
+
+
+def _assemble(platform: Platform, scratch: Path, own_packages: list[Path]) -> _Runtime:
+    prefix = scratch / "prefix"
+    library = prefix / platform.standard_library(_VERSION)
+    site = library / "site-packages"
+    compiler = install.local_python(prefix, platform)
+
+    def compiled(root: Path, *folders: Path) -> dict[str, Path]:
+        found = {p.relative_to(root).as_posix(): p for each in folders for p in each.rglob("*.py")}
+        used = {name: path for name, path in found.items() if not _UNUSED.match(name)}
+        return {
+            f"{name}c": path for name, path in bytecode.compile_all(compiler, used, scratch).items()
+        }
+
+    own = {
+        name: path for each in own_packages for name, path in compiled(each.parent, each).items()
+    }
+    # A package with an extension module cannot be imported from a zip.
+    loose = compiled(site, *(site / name for name in _PACKAGES))
+    contents = {
+        "stdlib.zip": _zip(compiled(library, library)),
+        "launcher.zip": _zip(own),
+        **{f"site/{name}": path.read_bytes() for name, path in loose.items()},
+        **dict((_windows_binaries if platform.is_windows else _linux_binaries)(prefix, library)),
+    }
+    return _Runtime(
+        {
+            path: cache.keep_bytes(data, f"boincwrap-{Path(path).name}")
+            for path, data in sorted(contents.items())
+        }
+    )
+
+
+def _zip(members: dict[str, Path]) -> bytes:
+    buffer = io.BytesIO()
+    archives.write_zip(buffer, members, files.unpaced)
+    return buffer.getvalue()
+
+
+def _extensions(folder: Path, site: Path, suffix: str) -> dict[str, Path]:
+    found = {
+        f"dynload/{p.name}": p
+        for p in folder.glob(f"*{suffix}")
+        if p.name.partition(".")[0] in _EXTENSIONS
+    }
+    for name in _PACKAGES:
+        found |= {
+            f"site/{name}/{p.name}": p
+            for p in (site / name).glob(f"*{suffix}")
+            if "cffi" not in p.name
+        }
+    return found
+
+
+def _linux_binaries(prefix: Path, library: Path) -> Iterator[tuple[str, bytes]]:
+    # The modules look for their libraries two folders up, and the interpreter in `../lib`.
+    found = _extensions(library / "lib-dynload", library / "site-packages", ".so")
+    waiting = {
+        name.replace("dynload/", "lib/python/dynload/"): path for name, path in found.items()
+    }
+    waiting["bin/python"] = prefix / "bin/python"
+    done = set()
+    while waiting:
+        name, path = waiting.popitem()
+        done.add(name)
+        yield name, elf.stripped(path)
+        for needed in (f"lib/{each}" for each in elf.needs(path).libraries):
+            if needed not in done and (prefix / needed).exists():
+                waiting[needed] = prefix / needed
+    yield "bin/python._pth", b"../launcher.zip\n../stdlib.zip\n../lib/python/dynload\n../site\n"
+
+
+def _windows_binaries(prefix: Path, library: Path) -> Iterator[tuple[str, bytes]]:
+    found = _extensions(prefix / "DLLs", library / "site-packages", ".pyd")
+    found["python.exe"] = prefix / "python.exe"
+    for path in prefix.rglob("*.dll"):
+        if _WINDOWS_LIBRARIES.fullmatch(path.relative_to(prefix).as_posix()):
+            found[path.name] = path
+    yield from ((name, path.read_bytes()) for name, path in found.items())
+    yield "python._pth", b"launcher.zip\r\nstdlib.zip\r\ndynload\r\nsite\r\n"

@@ -1,0 +1,1 @@
+"""A fake BOINC client, which drives the real launcher over the real protocol."""

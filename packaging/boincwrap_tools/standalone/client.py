@@ -1,0 +1,128 @@
+"""The client's side of one launch of a task."""
+
+import contextlib
+import os
+import re
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from boincwrap import host
+from boincwrap.client import channels, exits, init_data, stderr
+from boincwrap.client.channels import Channel
+from boincwrap_tools.standalone.slot import Slot
+
+Message = Literal["suspend", "resume", "quit", "abort", "reread_app_info"]
+
+_WEEK = 7 * 86400
+
+
+@dataclass(frozen=True)
+class Status:
+    cpu: float = 0
+    checkpoint_cpu: float = 0
+    fraction: float = 0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How the client reads an exit. After "again" it would launch the task once more."""
+
+    kind: Literal["success", "failure", "postponed", "quit", "aborted", "again"]
+    code: int = 0
+    delay: float = 0
+    reason: str = ""
+
+
+class Launch:
+    """Starts the main program. `settings` are tags of `init_data.xml`, over the usual ones."""
+
+    def __init__(
+        self,
+        slot: Slot,
+        settings: Mapping[str, object] = {},
+        variables: Mapping[str, str] | None = None,
+        through: Sequence[str] = (),
+    ) -> None:
+        self.slot = slot
+        self.status = Status()
+        self._queue: list[Message] = []
+        self._stopping: Literal["quit", "aborted", None] = None
+        name = f"boincwrap_{secrets.token_hex(4)}"
+        self._segment = host.create_segment(slot.folder, name, channels.SEGMENT_BYTES)
+        (slot.folder / exits.TEMPORARY_EXIT_FILE).unlink(missing_ok=True)
+        self._write_init_data({"comm_obj_name": name, **settings})
+        with open(slot.folder / stderr.FILE, "ab") as log:
+            self.process = subprocess.Popen(
+                [*through, slot.main_program, *slot.work.args],
+                cwd=slot.folder,
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL if sys.platform == "win32" else log,
+                # Ctrl-C is for us, to pass on as a message.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+
+    def send(self, message: Message) -> None:
+        if message in ("quit", "abort"):
+            self._stopping = "quit" if message == "quit" else "aborted"
+        self._queue.append(message)
+        self._exchange()
+
+    def poll(self) -> Ending | None:
+        code = self.process.poll()
+        self._exchange()
+        return None if code is None else self._ending(code)
+
+    def _exchange(self) -> None:
+        if self._queue and Channel(self._segment, channels.CONTROL).send(f"<{self._queue[0]}/>"):
+            del self._queue[0]
+        Channel(self._segment, channels.HEARTBEAT).send("<heartbeat/>")
+        Channel(self._segment, channels.TRICKLE_UP).receive()
+        if text := Channel(self._segment, channels.STATUS).receive():
+            tags = "current_cpu_time", "checkpoint_cpu_time", "fraction_done"
+            found = [re.search(f"<{tag}>(.*?)<", text) for tag in tags]
+            self.status = Status(*(float(each[1]) if each else 0 for each in found))
+            if self.status.checkpoint_cpu != self.slot.record.checkpoint_cpu_time:
+                with contextlib.suppress(OSError):  # a full disk is for the launcher to report
+                    self.slot.save(checkpoint_cpu_time=self.status.checkpoint_cpu)
+
+    def _ending(self, code: int) -> Ending:
+        folder = self.slot.folder
+        if self._stopping:
+            return Ending(self._stopping, code)
+        if (folder / exits.TEMPORARY_EXIT_FILE).exists():
+            delay, reason, *_ = (folder / exits.TEMPORARY_EXIT_FILE).read_text().splitlines()
+            return Ending("postponed", code, float(delay), reason)
+        if code == 0 and (folder / exits.FINISH_FILE).exists():
+            return Ending("success")
+        # SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM are put down to the user or the system.
+        return Ending("again" if code in (0, -1, -2, -3, -9, -15) else "failure", code)
+
+    def _write_init_data(self, settings: Mapping[str, object]) -> None:
+        slot = self.slot
+        tags = {
+            "app_name": slot.work.app_name,
+            "result_name": slot.record.result_name,
+            "project_dir": slot.project,
+            "client_pid": os.getpid(),
+            "wu_cpu_time": slot.record.checkpoint_cpu_time,
+            "checkpoint_period": 60,
+            "ncpus": 1,
+            "gpu_device_num": -1,
+            "computation_deadline": time.time() + _WEEK,
+            "process_priority": -1,
+            **settings,
+        }
+        lines = "".join(f"<{tag}>{value}</{tag}>\n" for tag, value in tags.items())
+        lines += "".join(
+            f"<app_file>{each.source.name}</app_file>\n" for each in slot.version.files
+        )
+        text = f"<app_init_data>\n{lines}</app_init_data>\n"
+        (slot.folder / init_data.FILE).write_bytes(host.encode_client_text(text))

@@ -1,0 +1,142 @@
+"""`boincwrap run`: sees one task through in a fake slot, for a person who is watching."""
+
+import codecs
+import contextlib
+import os
+import re
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from boincwrap import layout
+from boincwrap.client import stderr
+from boincwrap.diagnose import summary
+from boincwrap_tools import console
+from boincwrap_tools.standalone.client import Ending, Launch
+from boincwrap_tools.standalone.slot import Slot
+
+INTERRUPTED = 75
+_POLL_SECONDS = 0.05
+_QUIT_SECONDS = 60
+_MOST_EARLY_EXITS = 100
+_ALREADY_SHOWN = re.compile(r"(?m)^--- end of the script's output\n(\| .*\n)*")
+
+
+def run(slot: Slot, settings: Mapping[str, object], out: Path | None) -> int:
+    """Returns the command's exit code."""
+    with _Interrupts() as interrupts, console.working(f"Running {slot.work.app_name}") as update:
+        for _ in range(_MOST_EARLY_EXITS + 1):
+            log = _Log(slot.folder / layout.LOG)
+            ending = _watch(Launch(slot, settings), log, interrupts, update)
+            report = _last_report(slot.folder / stderr.FILE)
+            if ending.kind not in ("postponed", "again") or interrupts.count:
+                break
+            console.messages.print(report + f"Waiting {ending.delay:.0f} s; Ctrl-C leaves.")
+            end, report = time.monotonic() + ending.delay, ""
+            while time.monotonic() < end and not interrupts.count:
+                time.sleep(_POLL_SECONDS)
+            if interrupts.count:
+                break
+    print(report, end="")
+    if ending.kind not in ("success", "failure"):
+        return INTERRUPTED
+    code = ending.code if ending.code >= 0 else 128 - ending.code
+    slot.save(exit_code=code)
+    for name, path in slot.outputs().items():
+        if out:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            path = Path(shutil.copyfile(path, out / name))
+        console.messages.print(f"Output {name}: {path}")
+    return code
+
+
+class _Interrupts:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __enter__(self) -> "_Interrupts":
+        numbers = signal.SIGINT, signal.SIGTERM
+        self._handlers = {number: signal.signal(number, self._count) for number in numbers}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _count(self, *_: object) -> None:
+        self.count += 1
+
+
+def _watch(launch: Launch, log: "_Log", interrupts: _Interrupts, update: console.Update) -> Ending:
+    asked_at = None
+    while (ending := launch.poll()) is None:
+        if interrupts.count and asked_at is None:
+            console.messages.print(
+                "Quitting at the next checkpoint; a second Ctrl-C kills the task."
+            )
+            launch.send("quit")
+            asked_at = time.monotonic()
+        # `timeout` and some shells deliver one interrupt twice.
+        waited = time.monotonic() - asked_at if asked_at else 0
+        interrupts.count = min(interrupts.count, 1) if waited < 0.5 else interrupts.count
+        if interrupts.count > 1 or waited > _QUIT_SECONDS:
+            launch.process.kill()
+        log.show()
+        update(launch.status.fraction, 1)
+        time.sleep(_POLL_SECONDS)
+    log.show(final=True)
+    update(launch.status.fraction, 1)
+    return ending
+
+
+class _Log:
+    """Follows the script's log. It is not held open, or Windows could not rotate it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._position = path.stat().st_size if path.exists() else 0
+        self._older = self._older_stamp()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._line = ""
+
+    def show(self, final: bool = False) -> None:
+        text = self._line + self._decoder.decode(b"".join(self._read()))
+        cut = (
+            len(text)
+            if final or not console.messages.is_terminal
+            else max(map(text.rfind, "\r\n")) + 1
+        )
+        self._line = text[cut:]
+        if cut:
+            sys.stdout.write(text[:cut] + "\n" * (final and not text.endswith("\n")))
+            sys.stdout.flush()
+
+    def _read(self) -> Iterator[bytes]:
+        if (older := self._older_stamp()) != self._older:
+            self._older = older
+            yield self._rest(Path(f"{self._path}.1"))
+            self._position = 0
+        yield self._rest(self._path)
+
+    def _rest(self, path: Path) -> bytes:
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            file.seek(self._position)
+            data = file.read()
+            self._position += len(data)
+            return data
+        return b""
+
+    def _older_stamp(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return os.stat(f"{self._path}.1").st_mtime_ns
+        return None
+
+
+def _last_report(path: Path) -> str:
+    """The last launch's summary, with the stacks that the script's own output did not show."""
+    text = path.read_text("ascii", "replace")
+    earlier = list(re.finditer(rf"(?m)^{summary.MARKER}.*\n(?=.)", text))
+    return _ALREADY_SHOWN.sub("", text[earlier[-1].end() :] if earlier else text)

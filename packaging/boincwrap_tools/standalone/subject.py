@@ -1,0 +1,93 @@
+"""What `run` and `check` are pointed at: an app folder or a packed version, with a work unit."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from boincwrap.job import Input, Job
+from boincwrap_tools import app, app_version, platforms
+from boincwrap_tools.app_version import AppVersion
+from boincwrap_tools.errors import UserError
+from boincwrap_tools.pack import build, stock, templates
+from boincwrap_tools.pack.build import Packed
+from boincwrap_tools.standalone.slot import WorkUnit
+
+
+@dataclass(frozen=True)
+class Subject:
+    version: AppVersion
+    job: Job
+    work: WorkUnit
+    resources: app.Resources
+
+    def settings(self, ncpus: float) -> dict[str, object]:
+        """What a server and a client would grant it, as tags of `init_data.xml`."""
+        gpu = {"gpu_type": "NVIDIA", "gpu_device_num": 0} if self.job.gpu else {}
+        return {
+            "ncpus": ncpus,
+            "rsc_disk_bound": templates.disk_bound(self.version, self.job),
+            **gpu,
+        }
+
+
+def load(
+    path: Path,
+    target: str | None = None,
+    inputs: Mapping[str, Path] = {},
+    args: Sequence[str] = (),
+    own_folders: Iterable[Path] = (),
+    prove: bool = False,
+) -> Subject:
+    packed, samples = _pack(path, target, inputs, own_folders, prove)
+    version, job = packed.version, packed.job
+    if version.main_program.source.name.endswith(".exe") != platforms.here().is_windows:
+        raise UserError(f"{path} is for another platform than this machine's")
+    declared = list(job.inputs)
+    if job.python is None:  # only the project's own templates know a job.xml's inputs
+        declared += [Input(name) for name in inputs.keys() - {each.name for each in declared}]
+    copied = frozenset(each.name for each in declared if templates.is_copied(each, job))
+    outputs = tuple(each.name for each in job.outputs)
+    work = WorkUnit(job.name, _inputs(declared, inputs, samples), outputs, tuple(args), copied)
+    return Subject(version, job, work, packed.resources)
+
+
+def _pack(
+    path: Path,
+    target: str | None,
+    inputs: Mapping[str, Path],
+    own_folders: Iterable[Path],
+    prove: bool,
+) -> tuple[Packed, Path | None]:
+    """Also returns the folder of its samples."""
+    if stock.is_stock(path):
+        return stock.build(path), path / app.SAMPLES
+    if (path / app_version.FILE).exists() and not (path / app.FILE).exists():
+        version = app_version.read(path)
+        job = version.job()
+        return Packed(
+            version, job, platforms.here(), resources=app.Resources(job.memory_mb, job.disk_mb)
+        ), None
+    described = app.load(path, target)
+    samples = described.folder / app.SAMPLES
+    _inputs(described.inputs, inputs, samples)  # a missing one should not cost a build first
+    return build.build(described, own_folders, prove), samples
+
+
+def _inputs(
+    declared: Sequence[Input], given: Mapping[str, Path], samples: Path | None
+) -> dict[str, Path]:
+    names = [each.name for each in declared]
+    for name in given.keys() - set(names):
+        raise UserError(f"--input {name}: the app's inputs are: {', '.join(names) or 'none'}")
+    found = {}
+    for each in declared:
+        path = given.get(each.name) or (samples and samples / each.name)
+        if path and path.is_file():
+            found[each.name] = path
+        elif each.name in given:
+            raise UserError(f"--input {each.name}: there is no file {path}")
+        elif not each.optional:
+            raise UserError(
+                f"give the input with --input {each.name}=PATH" + f", or as {path}" * bool(path)
+            )
+    return found

@@ -1,0 +1,91 @@
+"""Streams an export of BOINC's `result` table: `mysql --batch` output, or CSV."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from boincwrap_tools.triage.results import MAX_TEXT, Result, Unreadable
+
+_HEADER = re.compile(r"""(?i)(^|[\t,;|])[ "']*stderr[_ ]out[ "']*([\t,;|]|$)""")
+_HEADER_LINES = 10
+_ESCAPES = (("\\n", "\n"), ("\\t", "\t"), ("\\r", "\r"), ("\\0", ""))
+_COLUMNS = {
+    "id": ("id", "resultid", "name"),
+    "stderr": ("stderrout",),
+    "exit_status": ("exitstatus",),
+    "host": ("hostid", "host"),
+    "platform": ("platform", "osname"),
+    "version": ("appversionnum", "versionnum", "appversion", "appversionid"),
+}
+
+
+def is_export(head: str) -> bool:
+    return any(_HEADER.search(line) for line in head.splitlines()[:_HEADER_LINES])
+
+
+def read(file: IO[str], source: str) -> Iterator[Result | Unreadable]:
+    header = next(line for line in file if _HEADER.search(line.rstrip("\r\n")))
+    delimiter = max("\t,;|", key=header.count)
+    names = [re.sub(r"[\W_]", "", name.lower()) for name in header.split(delimiter)]
+    columns = {
+        key: names.index(found)
+        for key, options in _COLUMNS.items()
+        if (found := next((each for each in options if each in names), None))
+    }
+    for number, row in enumerate(_rows(file, delimiter), start=1):
+        if isinstance(row, str):
+            yield Unreadable(f"{source}, row {number}", row)
+        elif len(row) < len(names) or any(row[len(names) :]):
+            yield Unreadable(
+                f"{source}, row {number}", f"it has {len(row)} fields, not {len(names)}"
+            )
+        else:
+            cells = {
+                key: row[index]
+                for key, index in columns.items()
+                if row[index] not in ("NULL", "\\N")
+            }
+            yield _result(cells, f"{source}, row {number}")
+
+
+def _rows(file: IO[str], delimiter: str) -> Iterator[list[str] | str]:
+    """A string tells why a row cannot be read."""
+    first = list(itertools.islice(file, 200))
+    lines = itertools.chain(first, file)
+    if delimiter == "\t" and not any(re.search(r'(^|\t)"', line) for line in first):
+        rows = (line.rstrip("\r\n").split("\t") for line in lines)  # mysql quotes nothing
+        yield from (row for row in rows if any(row))
+        return
+    csv.field_size_limit(8 * MAX_TEXT)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != "\t")
+    while True:
+        try:
+            yield from (row for row in reader if any(row))
+        except csv.Error as error:
+            yield str(error)
+        else:
+            return
+
+
+def _result(cells: dict[str, str], place: str) -> Result | Unreadable:
+    stderr = cells.pop("stderr", "")[-MAX_TEXT:]
+    if "\n" not in stderr:
+        stderr = "\\".join(map(_unescape, stderr.split("\\\\")))
+    cells = {key: re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip()) for key, cell in cells.items()}
+    name = f"result {cells['id']}" if cells.get("id") else place
+    try:
+        status = int(cells["exit_status"]) if cells.get("exit_status") else None
+    except ValueError:
+        return Unreadable(name, f"its exit_status is {cells['exit_status'][:40]!r}, not a number")
+    version = cells.get("version", "")
+    if version.isascii() and version.isdigit() and len(version) in (3, 4):
+        version = f"{version[:-2]}.{version[-2:]}"
+    return Result(name, stderr, status, cells.get("host", ""), cells.get("platform", ""), version)
+
+
+def _unescape(text: str) -> str:
+    for escape, character in _ESCAPES:
+        text = text.replace(escape, character)
+    return text

@@ -1,0 +1,29 @@
+"""Prepares every Python process of a task, whether or not the script imports boinctask.
+
+`pack` ships a `sitecustomize` module that calls `install`, and the launcher puts it on PYTHONPATH.
+"""
+
+from __future__ import annotations
+
+import os
+
+from .. import _task
+from .._wire import AUDIT_VARIABLE
+from . import evidence, gpu, threads
+
+MAIN_VARIABLE = "BOINCTASK_MAIN"
+
+
+def install() -> None:
+    if not _task.grant:
+        return
+    # The entrypoint's process sets the variable, and is still the main one if it calls exec.
+    is_main = os.environ.get(MAIN_VARIABLE, str(os.getpid())) == str(os.getpid())
+    threads.install(_task.grant, is_main)
+    evidence.install(is_main)
+    if is_main and _task.grant.device == "cuda":
+        gpu.install()
+    if log := os.environ.get(AUDIT_VARIABLE):
+        from . import audit
+
+        audit.install(log, os.path.dirname(os.path.dirname(log)), is_main)

@@ -1,0 +1,45 @@
+"""Only under `boincwrap check`: records where the app writes, in a file of JSON lines."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+from typing import Any
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT
+_HARMLESS = ("/dev/", "/proc/", "/sys/", "\\\\.\\")
+
+
+def install(log: str, slot: str, is_main: bool) -> None:
+    def record(kind: str, path: str) -> None:
+        with open(log, "a") as file:
+            file.write(json.dumps([kind, path]) + "\n")
+
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        path = _written(event, args)
+        if path and not path.startswith((slot + os.sep, *_HARMLESS)):
+            record("outside", path)
+
+    sys.addaudithook(hook)
+    if is_main:
+        work = os.getcwd()
+        before = _listing(work)
+        atexit.register(lambda: [record("left", name) for name in _listing(work) - before])
+
+
+def _written(event: str, args: tuple[Any, ...]) -> str | None:
+    makes_folder = event == "os.mkdir" and not os.path.exists(args[0])
+    if makes_folder or (event == "open" and args[2] & _WRITING):
+        path = args[0]
+    elif event == "os.rename":
+        path = args[1]
+    else:
+        return None
+    return None if isinstance(path, int) else os.path.realpath(os.fsdecode(path))
+
+
+def _listing(folder: str) -> set[str]:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {os.path.relpath(path, folder).replace(os.sep, "/") for path in paths}

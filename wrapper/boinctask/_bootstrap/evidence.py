@@ -1,0 +1,200 @@
+"""Reports what only a process itself can know: its uncaught exceptions, and how its children end.
+
+These hooks observe. The script's behaviour, and what Python prints, stay as they were.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import functools
+import linecache
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _task
+from .._wire import Ended, Error, Frame, Raised
+from .imports import after_import
+
+_MAX_CHAIN = 8
+_OUTER_FRAMES, _INNER_FRAMES = 10, 20
+_MESSAGE_HEAD, _MESSAGE_TAIL = 1000, 3000  # a remote traceback has its point at the end
+
+
+def install(is_main: bool) -> None:
+    with contextlib.suppress(OSError):
+        pipe = _task.open_events()
+        faulthandler.enable(pipe)
+        if sys.platform == "win32":
+            from . import windows
+
+            windows.answer_requests(pipe)
+        else:
+            faulthandler.register(
+                signal.SIGURG, pipe
+            )  # by default ignored, so safe for any process
+    if not is_main:
+        _watch_excepthook()
+    after_import("threading", _watch_threads)
+    after_import("multiprocessing.process", _watch_workers)
+    after_import("subprocess", _watch_subprocesses)
+
+
+def report(role: str, name: str, error: BaseException) -> None:
+    assert _task.grant
+    chain = tuple(_describe(link) for link in _chain(error))
+    _task.emit(
+        Raised(os.getpid(), role, name, chain, _free(_task.grant.checkpoint_dir), _free("/dev/shm"))
+    )
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    waiting = [error]
+    seen: set[int] = set()
+    while waiting and len(seen) < _MAX_CHAIN:
+        link = waiting.pop(0)
+        if id(link) in seen:
+            continue
+        seen.add(id(link))
+        yield link
+        if "BaseExceptionGroup" in (base.__name__ for base in type(link).__mro__):
+            waiting.extend(getattr(link, "exceptions", ()))
+        earlier = link.__cause__ if link.__suppress_context__ else link.__context__
+        if earlier is not None:
+            waiting.append(earlier)
+
+
+def _describe(error: BaseException) -> Error:
+    types = tuple(
+        kind.__qualname__
+        if kind.__module__ in ("builtins", "__main__", "__mp_main__")
+        else f"{kind.__module__}.{kind.__qualname__}"
+        for kind in type(error).__mro__[:-1]
+    )
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its __str__ failed)"
+    if len(message) > _MESSAGE_HEAD + _MESSAGE_TAIL:
+        message = f"{message[:_MESSAGE_HEAD]}\n...\n{message[-_MESSAGE_TAIL:]}"
+    frames = list(_frames(error))
+    del frames[_OUTER_FRAMES:-_INNER_FRAMES]
+    return Error(types, message, tuple(frames))
+
+
+def _frames(error: BaseException) -> Iterator[Frame]:
+    entry = error.__traceback__
+    while entry:
+        code, line = entry.tb_frame.f_code, entry.tb_lineno or 0
+        if entry.tb_frame.f_globals.get("__package__") != __package__:
+            source = linecache.getline(code.co_filename, line).strip()[:200]
+            yield Frame(code.co_filename, line, code.co_name, source)
+        entry = entry.tb_next
+
+
+def _free(path: str) -> int:
+    if sys.platform == "win32":
+        return -1  # the launcher's own measure, a moment later, will do
+    try:
+        found = os.statvfs(path)
+    except OSError:
+        return -1
+    out_of_inodes = found.f_files and not found.f_favail
+    return 0 if out_of_inodes else found.f_bavail * found.f_frsize
+
+
+def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a function or method by one that is handed the original as its first argument."""
+    original = getattr(owner, name)
+
+    def replace(wrapper: Callable[..., Any]) -> None:
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        setattr(owner, name, wrapped)
+
+    return replace
+
+
+def _watch_excepthook() -> None:
+    @_around(sys, "excepthook")
+    def _(show: Any, kind: Any, error: BaseException, traceback: Any) -> None:
+        report("worker", os.path.basename(sys.argv[0]), error)
+        show(kind, error, traceback)
+
+
+def _watch_threads(threading: Any) -> None:
+    @_around(threading, "excepthook")
+    def _(show: Any, args: Any) -> None:
+        if isinstance(args.exc_value, Exception):
+            report("thread", getattr(args.thread, "name", "a thread"), args.exc_value)
+        show(args)
+
+
+def _watch_workers(module: Any) -> None:
+    @_around(module.BaseProcess, "_bootstrap")
+    def _(bootstrap: Any, process: Any, *args: Any, **kwargs: Any) -> Any:
+        # On the instance, since subclasses override run() and _bootstrap swallows what it raises.
+        @_around(process, "run")
+        def _(run: Any) -> None:
+            try:
+                run()
+            except Exception as error:
+                report("worker", process.name, error)
+                raise
+
+        return bootstrap(process, *args, **kwargs)
+
+    @_around(module.BaseProcess, "start")
+    def _(start: Any, process: Any) -> None:
+        start(process)
+        process._popen.boinctask_name = process.name
+        _watch_ending(process._popen.__class__, ("terminate", "kill"))
+
+
+def _watch_subprocesses(module: Any) -> None:
+    _watch_ending(module.Popen, ("terminate", "kill", "send_signal"))
+
+
+@functools.cache
+def _watch_ending(popen_class: Any, ways_to_end: tuple[str, ...]) -> None:
+    """Both kinds of Popen have `pid`, `returncode`, `poll` and `wait`."""
+
+    def observe(method: Any, popen: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(popen, *args, **kwargs)
+        if popen.returncode and not vars(popen).get("boinctask_told"):
+            popen.boinctask_told = True
+            asked = vars(popen).get("boinctask_asked", False)
+            _task.emit(Ended(popen.pid, _name(popen), popen.returncode, asked))
+        return result
+
+    def end(method: Any, popen: Any, *args: Any, **kwargs: Any) -> Any:
+        popen.poll()  # one that is dead already did not die of this
+        popen.boinctask_asked = True
+        return method(popen, *args, **kwargs)
+
+    for name in ("poll", "wait"):
+        _around(popen_class, name)(observe)
+    for name in ways_to_end:
+        _around(popen_class, name)(end)
+
+
+def _name(popen: Any) -> str:
+    args = getattr(popen, "args", None)
+    if args is None:
+        return str(getattr(popen, "boinctask_name", "a worker"))
+    program = args[0] if isinstance(args, (list, tuple)) else args
+    return os.path.basename(os.fsdecode(program))[:60]
+
+
+def poll_workers() -> None:
+    """Learn how workers ended. A pipe breaks a moment before their status can be read."""
+    module = sys.modules.get("multiprocessing.process")
+    if module and module.active_children():
+        time.sleep(0.1)
+        module.active_children()

@@ -1,0 +1,25 @@
+"""The exceptions that tell the launcher why a script gave up."""
+
+
+class BadInput(Exception):
+    """The work unit is wrong, so no host can run it. The task fails as `bad-input`."""
+
+    __module__ = "boinctask"
+
+
+class Postpone(Exception):
+    """The task cannot go on now but may later. The message is shown to the volunteer."""
+
+    __module__ = "boinctask"
+
+
+class CannotResume(Exception):
+    """State cannot be saved, or an intact checkpoint does not fit it."""
+
+    __module__ = "boinctask"
+
+
+class GpuUnavailable(RuntimeError):
+    """The task was given a GPU, and torch cannot use it."""
+
+    __module__ = "boinctask"

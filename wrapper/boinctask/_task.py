@@ -1,0 +1,89 @@
+"""This process's connection to the launcher, and the facts that it gives a script."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import functools
+import os
+import sys
+import time
+from pathlib import Path
+
+from . import _wire
+
+_encoded = os.environ.get(_wire.GRANT_VARIABLE)
+grant = _wire.Grant.decode(_encoded) if _encoded else None
+
+if grant:
+    board = _wire.open_board(grant.board)
+else:
+    board = memoryview(bytearray(_wire.BOARD_BYTES)).cast("d")
+    board[_wire.CLOCK_OFFSET] = -time.monotonic()
+
+
+def open_events() -> int:
+    assert grant
+    if sys.platform == "win32":
+        from ._bootstrap import windows
+
+        return windows.open_pipe(grant.events)
+    return os.open(grant.events, os.O_WRONLY)
+
+
+def emit(event: _wire.Event) -> None:
+    """Tell the launcher. If it has gone, the tree is about to be ended anyway."""
+    if not grant:
+        return
+    # Opened each time, because scripts and daemonising libraries close descriptors they don't know.
+    with contextlib.suppress(OSError), open(open_events(), "wb", buffering=0) as pipe:
+        for piece in _wire.encode(event, f"{os.getpid()}.{_thread.get_ident()}"):
+            pipe.write(piece)
+
+
+@functools.cache
+def note_once(text: str) -> None:
+    emit(_wire.Note(text))
+
+
+def progress(done: float, total: float) -> None:
+    """Report that `done` of this task's `total` units of work are finished."""
+    fraction = float(done / total) if total else 1.0
+    if 0.0 <= fraction <= 1.0:
+        board[_wire.FRACTION] = fraction
+    else:
+        note_once(_wire.PROGRESS_OUT_OF_RANGE)
+        board[_wire.FRACTION] = 1.0 if fraction > 1.0 else 0.0
+        alive()
+
+
+def alive() -> None:
+    """Tell the watchdog that a long phase without progress is healthy."""
+    board[_wire.BEATS] += 1
+
+
+def threads() -> int:
+    """How many cores the whole task may keep busy."""
+    return grant.threads if grant else os.cpu_count() or 1
+
+
+def device() -> str:
+    """`"cuda"` if the task was assigned an NVIDIA GPU, else `"cpu"`."""
+    if grant:
+        return grant.device
+    torch = sys.modules.get("torch")
+    return "cuda" if torch and torch.cuda.is_available() else "cpu"
+
+
+def elapsed() -> float:
+    """Seconds that the task has run over all its launches, without time spent suspended."""
+    return time.monotonic() + board[_wire.CLOCK_OFFSET]
+
+
+def app_path(name: str | os.PathLike[str]) -> Path:
+    """The path of a file that was shipped with the app."""
+    if grant:
+        return Path(grant.app_dir, name)
+    script = Path(getattr(sys.modules["__main__"], "__file__", "__main__")).absolute()
+    root = next((up for up in script.parents if (up / "app.toml").exists()), script.parent)
+    return root / name

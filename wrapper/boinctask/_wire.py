@@ -1,0 +1,192 @@
+"""What passes between the launcher and the app's processes. Both sides import this module.
+
+The *grant* is fixed at start and travels in a variable. The *board* is a few numbers in a mapped
+file, cheap enough to touch at every step. *Events* go up a pipe, which works on a full disk.
+"""
+
+from __future__ import annotations
+
+import json
+import mmap
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Union
+
+GRANT_VARIABLE = "BOINCTASK_GRANT"
+AUDIT_VARIABLE = "BOINCWRAP_AUDIT"  # set by `boincwrap check` to a file in our folder of the slot
+PROGRESS_OUT_OF_RANGE = "the script reported progress outside 0..1; count only this task's own work"
+
+# Windows has no signals, so each Python process waits on these two named events instead.
+TERMINATE_EVENT, DUMP_EVENT = "boinctask_terminate_{pid}", "boinctask_dump_{pid}"
+
+
+class Grant(NamedTuple):
+    task: str
+    threads: int
+    worker_threads: int
+    thread_variables: list[str]  # those that the launcher set, and a worker may lower
+    device: str
+    app_dir: str
+    checkpoint_dir: str
+    board: str
+    events: str
+
+    def encode(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def decode(cls, text: str) -> Grant:
+        return cls(**json.loads(text))
+
+
+# The board's cells. The launcher writes the first three and the app the others.
+STOP = 0  # non-zero: save and stop at the next safe point
+PERIOD = 1  # seconds between checkpoints
+CLOCK_OFFSET = 2  # added to time.monotonic(), gives the task's running time
+FRACTION = 3
+BEATS = 4  # changes at each sign of life
+LOOPS = 5  # how many checkpointed loops have been started
+LISTENING = 6  # non-zero while such a loop looks at STOP
+BOARD_BYTES = 7 * 8
+
+
+def open_board(path: str) -> memoryview[float]:
+    with open(path, "r+b") as file:
+        return memoryview(mmap.mmap(file.fileno(), BOARD_BYTES)).cast("d")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+    source: str
+
+
+class Error(NamedTuple):
+    """One exception of a chain."""
+
+    types: tuple[str, ...]  # its class, then that class's bases
+    message: str
+    frames: tuple[Frame, ...] = ()  # outermost first
+
+
+class Raised(NamedTuple):
+    """An exception that nothing caught."""
+
+    pid: int
+    role: str  # "main", "thread" or "worker"
+    name: str
+    chain: tuple[Error, ...]  # the last one raised comes first
+    disk_free: int  # bytes at that moment, before any clean-up; -1 if unknown
+    shm_free: int
+
+
+class Ended(NamedTuple):
+    """A process has ended. A negative status is a signal."""
+
+    pid: int
+    name: str
+    status: int
+    asked: bool  # its own parent terminated it
+
+
+class Returned(NamedTuple):
+    """The entrypoint is over, though threads or exit handlers may keep its process alive."""
+
+    status: int
+
+
+class Saved(NamedTuple):
+    """A checkpoint is durable."""
+
+    seconds: float
+
+
+class Stopped(NamedTuple):
+    """The loop has saved and left early."""
+
+    fraction: float
+
+
+class Note(NamedTuple):
+    """A line for the summary."""
+
+    text: str
+
+
+class Dump(NamedTuple):
+    """A line that faulthandler wrote straight to the pipe."""
+
+    line: str
+
+
+Event = Union[Raised, Ended, Returned, Saved, Stopped, Note, Dump]
+
+_KINDS = {kind.__name__: kind for kind in (Raised, Ended, Returned, Saved, Stopped, Note)}
+_SCALARS = {"int": int, "float": (int, float), "str": str, "bool": bool}
+_RECORDS = {"Error": Error, "Frame": Frame}
+_MARK = b"\x1e"
+_PIECE_BYTES = 4000  # a pipe keeps writes of up to 4096 bytes whole
+_MAX_EVENT_BYTES = 1 << 18
+_MAX_SENDERS = 64
+
+
+def encode(event: Event, sender: str) -> Iterator[bytes]:
+    """Cut an event into pieces that may be interleaved with those of other senders."""
+    text = json.dumps([type(event).__name__, event]).encode()
+    for start in range(0, len(text), _PIECE_BYTES):
+        end = start + _PIECE_BYTES
+        more = b"+" if end < len(text) else b"."
+        yield b"%s%s %s%s\n" % (_MARK, sender.encode(), more, text[start:end])
+
+
+class Decoder:
+    """Turns the pipe's bytes back into events, in bounded memory. Damaged ones are dropped."""
+
+    def __init__(self) -> None:
+        self._line = b""
+        self._partial: dict[bytes, bytes] = {}
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        *lines, rest = (self._line + data).split(b"\n")
+        self._line = rest[-_MAX_EVENT_BYTES:]
+        for line in lines:
+            dump, mark, piece = line.rpartition(_MARK)
+            if not mark:
+                yield Dump(piece.decode(errors="replace").rstrip("\r"))
+                continue
+            if dump:
+                yield Dump(dump.decode(errors="replace"))
+            event = self._join(piece)
+            if event is not None:
+                yield event
+
+    def _join(self, piece: bytes) -> Event | None:
+        sender, _, body = piece.partition(b" ")
+        text = self._partial.pop(sender, b"") + body[1:]
+        if body.startswith(b"+"):
+            if len(self._partial) >= _MAX_SENDERS:
+                del self._partial[next(iter(self._partial))]
+            self._partial[sender] = text[:_MAX_EVENT_BYTES]
+            return None
+        try:
+            kind, fields = json.loads(text)
+            event: Event = _build(_KINDS[kind], fields)
+        except (ValueError, TypeError, KeyError, RecursionError):
+            return None
+        return event
+
+
+def _build(record: Any, fields: list[Any]) -> Any:
+    record(*fields)  # checks their number
+    hints = (getattr(hint, "__forward_arg__", hint) for hint in record.__annotations__.values())
+    return record(*map(_checked, hints, fields))
+
+
+def _checked(hint: str, value: Any) -> Any:
+    if hint in _RECORDS:
+        return _build(_RECORDS[hint], value)
+    if hint.startswith("tuple["):
+        return tuple(_checked(hint[len("tuple[") : -len(", ...]")], item) for item in value)
+    if not isinstance(value, _SCALARS[hint]):  # type: ignore[arg-type]
+        raise TypeError(hint)
+    return value

@@ -1,0 +1,1 @@
+"""The BOINC client's contract with an application."""

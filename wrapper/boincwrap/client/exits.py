@@ -1,0 +1,27 @@
+"""The files by which an application tells the client why it has exited."""
+
+from pathlib import Path
+
+from boincwrap import files
+
+LOCK_FILE = "boinc_lockfile"
+FINISH_FILE = "boinc_finish_called"
+TEMPORARY_EXIT_FILE = "boinc_temporary_exit"
+ABORTED = 194
+
+
+def finish(slot: Path) -> None:
+    """Only for success, and last of all: the client misreads any other use of this file."""
+    files.write(slot / FINISH_FILE, b"0\n")
+
+
+def exit_temporarily(slot: Path, seconds: float, reason: str, notice: bool) -> None:
+    line = " ".join(reason.split())[:250] or "postponed"  # without a reason the file is ignored
+    lines = [str(int(seconds)), line, *["notice"] * notice]
+    files.write(slot / TEMPORARY_EXIT_FILE, ("\n".join(lines) + "\n").encode("ascii", "replace"))
+
+
+def withdraw(slot: Path) -> None:
+    """An old finish file would turn a later quit into a success."""
+    for name in (FINISH_FILE, TEMPORARY_EXIT_FILE):
+        (slot / name).unlink(missing_ok=True)

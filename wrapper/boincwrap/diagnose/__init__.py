@@ -1,0 +1,1 @@
+"""Evidence, to cause, to summary. Nothing here does I/O or knows which OS it runs on."""

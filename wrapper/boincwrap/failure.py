@@ -1,0 +1,47 @@
+"""How a phase of the launcher gives up, and what the launcher's own exceptions mean."""
+
+import errno
+import traceback
+from dataclasses import replace
+
+from boincwrap.diagnose.causes import POSTPONE, RESTART_THEN_POSTPONE, Diagnosis
+from boincwrap.diagnose.diagnosis import finding
+from boincwrap.store.installed import PathTooLong
+from boincwrap.store.layer import BadLayer
+from boincwrap.store.provider import NoRoom
+
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO)
+_EXHAUSTED = (errno.ENOMEM, errno.EAGAIN, errno.ENFILE)
+
+
+class Failure(Exception):
+    def __init__(self, diagnosis: Diagnosis, stacks: str = "") -> None:
+        super().__init__(diagnosis.detail)
+        self.diagnosis = diagnosis
+        self.stacks = stacks
+
+
+def explain(error: Exception) -> Diagnosis:
+    number = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, Failure):
+        return error.diagnosis
+    if isinstance(error, NoRoom):
+        return finding("disk-full", str(error), response=POSTPONE)
+    if number in _NO_SPACE:
+        return finding("disk-full", f"the launcher could not write: {error}")
+    if isinstance(error, BadLayer):
+        advice = "reset the project, so that its files are downloaded again"
+        return finding("bad-environment", str(error), "layer", advice, "host")
+    if isinstance(error, PathTooLong) or number == errno.ENAMETOOLONG:
+        advice = "move BOINC's data folder to a shorter path"
+        return finding("host-incompatible", str(error), "path", advice)
+    if number in _UNWRITABLE:
+        advice = "check the disk, and that BOINC may write and run programs in its data folder"
+        detail = f"the launcher was refused: {error}"
+        return finding("host-incompatible", detail, number, advice, response=RESTART_THEN_POSTPONE)
+    if isinstance(error, MemoryError) or number in _EXHAUSTED:
+        return finding("out-of-memory", f"the launcher ran out of memory or processes: {error!r}")
+    place = traceback.extract_tb(error.__traceback__)[-1].name
+    found = finding("wrapper-error", repr(error), (type(error).__name__, place))
+    return replace(found, traceback="".join(traceback.format_exception(error)))

@@ -1,0 +1,96 @@
+"""File operations that survive being interrupted."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO
+
+from boincwrap import host
+
+Pace = Callable[[], None]
+"""Called between pieces of long work. It blocks while the task is suspended, and raises to stop."""
+
+CHUNK_BYTES = 1 << 22
+
+
+def unpaced() -> None:
+    """The `Pace` of work that nothing interrupts."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path, partial: Path | None = None) -> Iterator[IO[bytes]]:
+    """Write a file that appears whole and durable, or not at all."""
+    partial = partial or path.with_name(path.name + ".partial")
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        host.patiently(os.replace, partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+    host.sync_folder(path.parent)
+
+
+def write(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def pour(source: IO[bytes], sink: IO[bytes], pace: Pace) -> None:
+    while chunk := source.read(CHUNK_BYTES):
+        pace()
+        sink.write(chunk)
+
+
+def sync(path: Path) -> None:
+    with contextlib.suppress(PermissionError), open(path, "r+b") as file:
+        os.fsync(file.fileno())
+
+
+def remove(path: Path | str) -> None:
+    """Remove a file or a tree, read-only parts included. Links are removed, never followed."""
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    if not host.is_real_folder(found):
+        host.patiently(host.unlink, path)
+        return
+    if found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+        os.chmod(path, stat.S_IRWXU)
+    for name in os.listdir(path):
+        remove(os.path.join(path, name))
+    host.patiently(os.rmdir, path)
+
+
+def walk(folder: Path | str) -> Iterator[tuple[str, os.stat_result]]:
+    """Everything below `folder` that can still be read, without following links."""
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except OSError:
+        return
+    for entry in entries:
+        try:
+            found = entry.stat(follow_symlinks=False)
+        except OSError:
+            continue
+        yield entry.path, found
+        if host.is_real_folder(found):
+            yield from walk(entry.path)
+
+
+def size(folder: Path | str) -> int:
+    """As the client counts against the disk bound: the apparent sizes of regular files."""
+    return sum(found.st_size for _, found in walk(folder) if stat.S_ISREG(found.st_mode))
+
+
+def make_removable(folder: Path) -> None:
+    """The client never again uses a slot that holds a read-only folder."""
+    for path, found in walk(folder):
+        if host.is_real_folder(found) and found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            with contextlib.suppress(OSError):
+                os.chmod(path, found.st_mode | stat.S_IRWXU)

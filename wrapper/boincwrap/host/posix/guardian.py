@@ -1,0 +1,127 @@
+"""The small parent of the app, which ends the whole tree when the launcher closes a pipe or dies.
+
+It is a subreaper, so no descendant escapes by `setsid` or by losing its parent. It runs as a
+process of its own and imports nothing of ours, which keeps it small.
+
+It reads one marshalled launch from stdin. It writes the app's pid, or minus the errno if it could
+not be started, and then "pid status" for each process that it collects.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import sys
+from collections.abc import Container
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_NICE = (19, 10, 0, -10, -16)  # for BOINC's five priorities
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def read_stat(pid: int | str) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if the process has gone."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read(2048).rpartition(b") ")[2].split()
+    except OSError:
+        return []
+
+
+def end_descendants(spared: Container[int] = ()) -> None:
+    """Kill our children until no more fall to us. A child's pid is ours until we collect it."""
+    own = [b"%d" % os.getpid()]
+    while children := [
+        int(name)
+        for name in os.listdir("/proc")
+        if name.isdigit() and read_stat(name)[1:2] == own and int(name) not in spared
+    ]:
+        for pid in children:
+            os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            os.waitpid(pid, 0)
+
+
+def main() -> None:
+    adopt_orphans()
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    # Handlers rather than SIG_IGN, which the app would inherit. systemd signals a whole service.
+    for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    try:
+        app = _start(*marshal.load(sys.stdin.buffer))
+        while 0 not in select.select([0, woken], [], [])[0]:
+            os.read(woken, 4096)
+            _collect(app)
+    except (BrokenPipeError, EOFError):
+        pass  # the launcher has died
+    finally:
+        end_descendants()
+
+
+def _start(
+    command: list[str], variables: dict[str, str], folder: str, priority: int | None, *paths: str
+) -> int:
+    failure, fail = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            os.setpgid(0, 0)  # an app that signals its own group must not reach us
+            for number in (signal.SIGPIPE, signal.SIGXFSZ):
+                signal.signal(number, signal.SIG_DFL)
+            _redirect(*paths)
+            if priority is not None:
+                _set_priority(priority)
+            os.chdir(folder)
+            os.execve(command[0], command, variables)
+        except OSError as error:
+            os.write(fail, b"-%d" % (error.errno or 1))
+        finally:
+            os._exit(127)
+    os.close(fail)
+    os.write(1, (os.read(failure, 16) or b"%d" % pid) + b"\n")
+    return pid
+
+
+def _redirect(stdin: str, stdout: str, stderr: str) -> None:
+    appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    os.dup2(os.open(stdin or os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(stdout, appending, 0o666) if stdout else 2, 1)
+    if stderr:
+        os.dup2(os.open(stderr, appending, 0o666), 2)
+
+
+def _set_priority(priority: int) -> None:
+    nice = _NICE[min(priority, len(_NICE) - 1)]
+    try:
+        os.setpriority(os.PRIO_PROCESS, 0, nice)
+        if priority == 0:
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        # With autogroups, nice only ranks us within our own new session.
+        with open("/proc/self/autogroup", "w") as autogroup:
+            autogroup.write(str(nice))
+    except OSError:
+        pass  # raising a priority takes a privilege
+
+
+def _collect(app: int) -> None:
+    ended = []
+    try:
+        while (found := os.waitpid(-1, os.WNOHANG))[0]:
+            ended.append(found)
+    except ChildProcessError:
+        pass
+    # The app comes last: the launcher must first hear of the dead children that it left us.
+    for pid, status in sorted(ended, key=lambda found: found[0] == app):
+        os.write(1, b"%d %d\n" % (pid, os.waitstatus_to_exitcode(status)))

@@ -1,0 +1,63 @@
+"""Facts about the machine, and the launcher's own process."""
+
+import contextlib
+import os
+import pwd
+import re
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from boincwrap.host.posix import guardian
+
+CUDA_LIBRARY = "libcuda.so.1"
+NVML_LIBRARY = "libnvidia-ml.so.1"
+KILL_STATUSES: tuple[int, ...] = ()  # a kill always shows as a signal
+
+decode_client_text = os.fsdecode
+encode_client_text = os.fsencode
+
+
+def take_over_process(on_stop_signal: Callable[[], None], stderr: Path | None) -> None:
+    """Here the client has already pointed our stderr at that file."""
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: on_stop_signal())
+    guardian.adopt_orphans()  # should a guardian be killed, its tree falls to us
+
+
+def process_exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        return True
+    return guardian.read_stat(pid)[:1] != [b"Z"]
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory, also inside a cgroup's limit."""
+    with contextlib.suppress(OSError):
+        if found := re.search(rb"\noom_kill (\d+)", Path("/proc/vmstat").read_bytes()):
+            return int(found[1])
+    return 0
+
+
+def shm_free() -> int | None:
+    with contextlib.suppress(OSError):
+        found = os.statvfs("/dev/shm")
+        return found.f_bavail * found.f_frsize
+    return None
+
+
+def commit_free() -> int | None:
+    """Linux overcommits, so there is no such limit to check."""
+    return None
+
+
+def own_names() -> list[str]:
+    """Of the account and the computer."""
+    names = [os.uname().nodename, os.uname().nodename.partition(".")[0]]
+    with contextlib.suppress(KeyError):
+        names.append(pwd.getpwuid(os.getuid()).pw_name)
+    return names

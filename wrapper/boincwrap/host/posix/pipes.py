@@ -1,0 +1,43 @@
+"""Channels to other processes: the client's shared memory, and the pipe for the app's events."""
+
+import mmap
+import os
+from pathlib import Path
+
+_SEGMENT_FILE = "boinc_mmap_file"
+
+
+def open_segment(slot: Path, name: str, size: int) -> mmap.mmap | None:
+    """Map the client's segment if there is one. Only Windows finds it by `name`."""
+    try:
+        with open(slot / _SEGMENT_FILE, "r+b") as file:
+            return mmap.mmap(file.fileno(), size)
+    except (OSError, ValueError):
+        return None
+
+
+def create_segment(slot: Path, name: str, size: int) -> mmap.mmap:
+    """The client's half, for the fake one."""
+    path = slot / _SEGMENT_FILE
+    with open(path, "r+b" if path.exists() else "w+b") as file:
+        file.write(bytes(size))
+        file.flush()
+        return mmap.mmap(file.fileno(), size)
+
+
+class EventPipe:
+    """A pipe that any process of the tree opens by its address, whatever it has inherited."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe()
+        self.address = f"/proc/{os.getpid()}/fd/{self._writer}"
+
+    def read(self) -> bytes:
+        """Blocks. Returns nothing once it is closed and every writer has gone."""
+        data = os.read(self._reader, 1 << 16)
+        if not data:
+            os.close(self._reader)
+        return data
+
+    def close(self) -> None:
+        os.close(self._writer)

@@ -1,0 +1,98 @@
+"""Locks, free space and durability."""
+
+import contextlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from boincwrap.host.common import Space
+from boincwrap.host.windows import api
+
+_GENERIC_WRITE, _OPEN_ALWAYS = 0x40000000, 4
+_BUSY = (api.ERROR_ACCESS_DENIED, api.ERROR_SHARING_VIOLATION, 33, 145)  # locked; not yet empty
+_PATIENCE_SECONDS = 10
+_MAX_PATH = 259
+
+
+class Lock:
+    """A file that is open with no sharing, as libboinc locks. It exists only while it is held."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._handle = 0
+
+    def try_acquire(self) -> bool:
+        try:
+            self._handle = api.CreateFile(
+                str(self._path), _GENERIC_WRITE, 0, None, _OPEN_ALWAYS, 0, None
+            )
+        except OSError as error:
+            if error.winerror not in _BUSY:
+                raise
+            return False
+        return True
+
+    def release(self) -> None:
+        api.CloseHandle(self._handle)
+        with contextlib.suppress(OSError):  # the next holder has it already
+            self._path.unlink()
+
+
+def space(path: Path) -> Space:
+    return Space(os.stat(path).st_dev, shutil.disk_usage(path).free, None)
+
+
+def is_real_folder(found: os.stat_result) -> bool:
+    """A junction is not one: removing through it would empty its target."""
+    return stat.S_ISDIR(found.st_mode) and not found.st_reparse_tag & 0x20000000  # a name surrogate
+
+
+def unlink(path: Path | str) -> None:
+    if os.lstat(path).st_file_attributes & stat.FILE_ATTRIBUTE_READONLY:
+        os.chmod(path, stat.S_IWRITE)
+    os.unlink(path)
+
+
+def make_link(target: str, path: Path) -> None:
+    raise OSError(f"{path.name} is a symbolic link, which Windows hosts cannot make")
+
+
+def patiently(operation: Callable[..., object], *paths: Any) -> None:
+    """A virus scanner or an indexer holds a new file for a moment, and blocks renaming it."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            operation(*paths)
+        except OSError as error:
+            if error.winerror not in _BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+        else:
+            return
+
+
+def path_fault(path: str) -> str | None:
+    """Long paths need a system setting, and the client could not remove them either way."""
+    return (
+        f"Windows allows {_MAX_PATH} characters for a file in it" if len(path) > _MAX_PATH else None
+    )
+
+
+def start_writeback(fd: int, offset: int, length: int) -> None:
+    """Windows's lazy writer starts within a second by itself."""
+
+
+def sync_folder(path: Path) -> None:
+    """NTFS journals its folders."""
+
+
+def sync_tree(root: Path, paths: list[str], pace: Callable[[], None] = lambda: None) -> None:
+    """File by file, as flushing a whole volume takes an administrator."""
+    for path in paths:
+        pace()
+        with contextlib.suppress(PermissionError), open(root / path, "r+b") as file:
+            os.fsync(file.fileno())

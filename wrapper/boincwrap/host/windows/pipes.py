@@ -1,0 +1,46 @@
+"""Channels to other processes: the client's shared memory, and the pipe for the app's events."""
+
+import contextlib
+import mmap
+import msvcrt
+import os
+from pathlib import Path
+
+from boincwrap.host.windows import api
+
+_FILE_MAP_WRITE = 2
+
+
+def open_segment(slot: Path, name: str, size: int) -> mmap.mmap | None:
+    for tag in (f"Global\\shm_{name}", f"shm_{name}"):
+        with contextlib.suppress(OSError):
+            # mmap alone would make a new mapping where there is none.
+            existing = api.OpenFileMapping(_FILE_MAP_WRITE, False, tag)
+            try:
+                return mmap.mmap(-1, size, tag)
+            finally:
+                api.CloseHandle(existing)
+    return None
+
+
+def create_segment(slot: Path, name: str, size: int) -> mmap.mmap:
+    """The client's half, for the fake one."""
+    return mmap.mmap(-1, size, f"shm_{name}")
+
+
+class EventPipe:
+    """A pipe that any process of the tree opens by its address, whatever it has inherited."""
+
+    def __init__(self) -> None:
+        self._reader, self._writer = os.pipe()
+        self.address = f"{os.getpid()}:{msvcrt.get_osfhandle(self._writer)}"
+
+    def read(self) -> bytes:
+        """Blocks. Returns nothing once it is closed and every writer has gone."""
+        data = os.read(self._reader, 1 << 16)
+        if not data:
+            os.close(self._reader)
+        return data
+
+    def close(self) -> None:
+        os.close(self._writer)

@@ -1,0 +1,29 @@
+"""Where things are in a slot and in the project folder. The launcher and the tools share this."""
+
+from pathlib import PurePosixPath
+
+OWN = PurePosixPath("boincwrap")  # everything of ours in a slot is under this folder
+
+# App files, which the client lays out.
+RUNTIME = OWN / "python"
+JOB = OWN / "job.json"
+STOCK_JOB = "job.xml"  # read only where there is no JOB
+LAYERS = OWN / "layers"
+
+# Kept from launch to launch.
+STATE = OWN / "state.json"
+WORK = OWN / "work"
+CHECKPOINTS = OWN / "checkpoints"
+HOME = OWN / "home"
+LOG = OWN / "script.log"
+INITIAL_FILES = OWN / "initial_files"  # what a job.xml's slot held before its first step
+CLAIMS = OWN / "claims"
+SLOT_STORE = OWN / "store"
+
+# Made anew by each launch.
+TMP = OWN / "tmp"
+BOARD = OWN / "board"
+RESERVE = OWN / "reserve"
+
+# In the project folder. Short, because conda's binaries have room for 255 bytes of prefix.
+SHARED_STORE = "bwstore"

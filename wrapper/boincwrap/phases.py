@@ -1,0 +1,209 @@
+"""The work of a task, phase by phase. Each may be run again after any interruption."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from boincwrap import files, host, layout, transfer
+from boincwrap.diagnose.causes import POSTPONE, Diagnosis
+from boincwrap.diagnose.diagnosis import diagnose, finding
+from boincwrap.diagnose.rules import PAGING_FILE
+from boincwrap.failure import Failure, explain
+from boincwrap.job import MB, Step
+from boincwrap.store.preflight import Need
+from boincwrap.store.provider import NoRoom
+from boincwrap.supervise import command, gpu, surroundings
+from boincwrap.supervise.attempt import Attempt
+from boincwrap.supervise.output import LOG_BYTES, Output
+from boincwrap.task import Task
+
+_RESERVE_BYTES = 128 << 10  # given back on a full disk, so that we can still say why we leave
+_OWN_BYTES = 2 * LOG_BYTES + _RESERVE_BYTES
+_UNDECLARED_APP_BYTES = 8 * MB
+_APP_INODES = 100
+_LOW_SHM = 64 * MB
+
+
+def prepare(task: Task) -> None:
+    """Check the host, and have the environment and the inputs in place."""
+    started = task.client.running_time()
+    _renew_folders(task)
+    if task.state.steps_done < len(task.steps):
+        _check_gpu(task)
+        _check_memory(task)
+        _check_disk_bound(task)
+        _note_repairs(task, task.provider.provide([_slot_need(task)]))
+        (task.slot / layout.RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
+        if not task.state.inputs_ready:
+            transfer.fetch_inputs(task.job, task.slot, task.work, task.client.pace)
+            task.state.inputs_ready = True
+            task.save()
+        transfer.drop_unpacked_inputs(task.job, task.slot)
+    task.state.setup_seconds += task.client.running_time() - started
+    task.save()
+
+
+def run_steps(task: Task) -> None:
+    with _daemons(task) as daemons:
+        for step in task.steps[task.state.steps_done :]:
+            task.client.pace()
+            _run_step(task, step, daemons)
+            task.state.steps_done += 1
+            task.reached(0)
+            task.secure_progress()
+
+
+def deliver(task: Task) -> None:
+    task.measure_slot()
+    transfer.deliver_outputs(task.job, task.slot, task.work, task.client.pace)
+    task.state.delivered = True
+    task.save()
+
+
+def clean_up(task: Task, keep_work: bool) -> None:
+    """The client would empty the slot too, but not read-only folders, and it is deaf meanwhile."""
+    leftovers = [layout.TMP, layout.BOARD, layout.RESERVE, layout.HOME]
+    leftovers += [] if keep_work else [layout.WORK, layout.CHECKPOINTS]
+    with contextlib.suppress(OSError):
+        task.provider.release()
+    for name in leftovers:
+        with contextlib.suppress(OSError):
+            files.remove(task.slot / name)
+    files.make_removable(task.slot)
+
+
+def look_again(task: Task, diagnosis: Diagnosis) -> Diagnosis:
+    """After a failure, see what the disk has to add."""
+    cause = diagnosis.cause.name
+    try:
+        if cause == "disk-full":
+            for name in (layout.RESERVE, layout.TMP):
+                files.remove(task.slot / name)
+            if diagnosis.response != POSTPONE:
+                task.provider.make_room([_slot_need(task)])
+        elif cause in ("bad-environment", "crash", "app-error", "host-incompatible"):
+            return _after_checking_environment(task, diagnosis)
+    except NoRoom as error:
+        if cause == "disk-full":
+            return replace(
+                diagnosis, detail=f"{error}, after {diagnosis.detail}", response=POSTPONE
+            )
+    except Exception as error:  # such as a damaged layer, which then is the better explanation
+        return replace(explain(error), symptom=diagnosis.detail)
+    return diagnosis
+
+
+def _after_checking_environment(task: Task, diagnosis: Diagnosis) -> Diagnosis:
+    """A file that changed under the script can cause any error at all."""
+    if not task.has_run or "bad-environment" in task.state.history.restarted:
+        return diagnosis
+    repaired = task.provider.provide(thorough=diagnosis.cause.name != "app-error")
+    if not repaired:
+        return diagnosis
+    _note_repairs(task, repaired)
+    advice = "exclude BOINC's data folder from the virus scanner, and check the disk"
+    detail = f"{repaired[0]} of the environment was changed or deleted"
+    found = finding("bad-environment", detail, "changed", advice, "host")
+    return replace(found, symptom=diagnosis.detail, traceback=diagnosis.traceback)
+
+
+def _renew_folders(task: Task) -> None:
+    files.remove(task.slot / layout.TMP)
+    for name in (layout.TMP, layout.HOME, layout.CHECKPOINTS):
+        (task.slot / name).mkdir(parents=True, exist_ok=True)
+    task.work.mkdir(exist_ok=True)
+
+
+def _check_gpu(task: Task) -> None:
+    if task.job.gpu is None:
+        return
+    if task.gpu is None:
+        detail = "this app version needs a GPU, and the client assigned none"
+        raise Failure(finding("gpu-unavailable", detail, "unassigned"))
+    variables = surroundings.inherited() | surroundings.own(task.slot, 1) | task.visible_gpus()
+    card = gpu.probe(variables, task.client.pace)
+    if fault := gpu.judge(card, task.job.gpu):
+        raise Failure(fault)
+
+
+def _check_memory(task: Task) -> None:
+    free = host.commit_free()
+    if free is not None and free < task.job.memory_mb * MB:
+        detail = f"the app needs {task.job.memory_mb:.0f} MB, and Windows can commit {free // MB}"
+        raise Failure(finding("out-of-memory", detail, "commit", PAGING_FILE, response=POSTPONE))
+    shm = host.shm_free()
+    if shm is not None and shm <= _LOW_SHM:
+        task.state.note("/dev/shm has 64 MB or less free, which may be too little for data loaders")
+
+
+def _check_disk_bound(task: Task) -> None:
+    bound = task.client.init.rsc_disk_bound
+    if not bound or task.state.inputs_ready:
+        return
+    needed = task.measure_slot() + task.provider.bytes_for_slot() + _OWN_BYTES
+    needed += transfer.input_bytes(task.job, task.slot)
+    if needed > bound:
+        detail = f"rsc_disk_bound is {bound:.0f}, and the task needs at least {needed} to start"
+        advice = "the project must raise rsc_disk_bound; `boincwrap pack` writes one that fits"
+        raise Failure(finding("bad-input", detail, "disk bound", advice))
+
+
+def _slot_need(task: Task) -> Need:
+    """Room for the inputs, for what the app has yet to write, and for its next checkpoint."""
+    kept = [found.st_size for _, found in files.walk(task.slot / layout.CHECKPOINTS)]
+    declared = int(task.job.disk_mb * MB)
+    if declared:
+        declared -= files.size(task.work) + sum(kept)
+    inputs = 0 if task.state.inputs_ready else transfer.input_bytes(task.job, task.slot)
+    own = max(declared, inputs + _UNDECLARED_APP_BYTES + max(kept, default=0))
+    return Need("the slot folder", task.slot, own + _OWN_BYTES, _APP_INODES)
+
+
+def _note_repairs(task: Task, repaired: list[str]) -> None:
+    if repaired:
+        task.state.note(
+            f"repaired {len(repaired)} of the environment's files, such as {repaired[0]}"
+        )
+
+
+def _run_step(task: Task, step: Step, daemons: list[host.ProcessTree]) -> None:
+    task.has_run = True
+    with _starting(step):
+        evidence = Attempt(task, step, daemons).run()
+    if evidence.main.status == 0 and evidence.hung_since is None:
+        evidence = replace(evidence, missing_output=task.missing_output())
+        if not evidence.missing_output:
+            transfer.secure_outputs(task.job, task.work)
+            return
+    stacks = evidence.stacks if step.kind != "program" else ""
+    raise Failure(diagnose(evidence, task.job.errors), stacks)
+
+
+@contextlib.contextmanager
+def _starting(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOEXEC, errno.ENOTDIR):
+            raise
+        detail = f"{step.target} could not be started: {error}"
+        advice = "the project must ship the program, with all that it needs, for this platform"
+        raise Failure(finding("bad-environment", detail, "start", advice)) from error
+
+
+@contextlib.contextmanager
+def _daemons(task: Task) -> Iterator[list[host.ProcessTree]]:
+    steps = [step for step in task.job.steps if step.daemon]
+    with contextlib.ExitStack() as running:
+        trees: list[host.ProcessTree] = []
+        running.callback(task.count_cpu, trees)
+        for step in steps if task.state.steps_done < len(task.steps) else ():
+            output = Output(task.slot / layout.LOG)
+            running.callback(output.close)
+            with _starting(step):
+                launch = command.launch(task, step, events="")
+                trees.append(host.ProcessTree(launch, output.writer, lambda *_: None))
+            running.callback(trees[-1].end)
+        yield trees

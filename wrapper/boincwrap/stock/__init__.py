@@ -1,0 +1,1 @@
+"""Runs a `job.xml` that was written for BOINC's stock wrapper."""

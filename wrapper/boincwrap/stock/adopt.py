@@ -1,0 +1,84 @@
+"""Makes a task of a slot that was laid out for the stock wrapper."""
+
+import contextlib
+import filecmp
+from pathlib import Path
+
+from boincwrap import layout
+from boincwrap.client import init_data, links
+from boincwrap.client.connection import Connection
+from boincwrap.client.init_data import Arguments, InitData
+from boincwrap.diagnose.diagnosis import finding
+from boincwrap.failure import Failure
+from boincwrap.job import Input, Job, Limits, ZipOutput
+from boincwrap.stock import job_xml, programs
+from boincwrap.stock.job_xml import StockJob
+from boincwrap.task import Task
+
+_PASSTHROUGH = "--passthrough_child"
+_NO_LIMIT = 1 << 16
+
+
+def as_job(stock: StockJob, name: str, version: str) -> Job:
+    zipped = ZipOutput(stock.zip_name, tuple(stock.zip_patterns), max_bytes=float("inf"))
+    return Job(
+        name,
+        version,
+        tuple(stock.steps),
+        inputs=tuple(Input(name, unpack=True, optional=True) for name in stock.unzip),
+        outputs=(zipped,) if stock.zip_name else (),
+        limits=Limits(threads=_NO_LIMIT),  # the plan class alone decides
+    )
+
+
+def parse_arguments(words: list[str]) -> tuple[Arguments, tuple[str, ...]]:
+    """The wrapper's own, whose `rest` is what it does not know, and those to pass through."""
+    cut = words.index(_PASSTHROUGH) if _PASSTHROUGH in words else len(words)
+    own = init_data.parse_arguments(words[:cut])
+    rest, trickle_seconds = [word for word in own.rest if word != "--use_tstp"], 0.0
+    with contextlib.suppress(ValueError, IndexError):
+        at = rest.index("--trickle")
+        trickle_seconds = float(rest[at + 1])
+        del rest[at : at + 2]
+    return Arguments(
+        # The client puts an app version's options last, so they may come after the cut.
+        own.nthreads or init_data.parse_arguments(words).nthreads,
+        own.device,
+        tuple(rest),
+        trickle_seconds,
+        "--use_tstp" in own.rest,
+    ), tuple(words[cut + 1 :])
+
+
+def read_task(slot: Path, client: Connection, words: list[str]) -> Task:
+    init, path = client.init, links.resolve(slot, layout.STOCK_JOB)
+    arguments, passthrough = parse_arguments(words)
+    is_signed = _is_signed(path, init)
+    try:
+        stock = job_xml.parse(path.read_bytes(), passthrough)
+    except (OSError, job_xml.BadJob) as error:
+        cause = "bad-environment" if is_signed else "bad-input"
+        advice = "the project must correct its job.xml"
+        raise Failure(finding(cause, f"job.xml: {error}", "job.xml", advice)) from error
+    for step in () if is_signed else stock.steps:
+        if not _is_signed(programs.application(step, slot, init), init):
+            detail = f"job.xml is not signed, so it may not run {step.target}, which is no app file"
+            advice = "the project must ship job.xml as a file of the app version"
+            raise Failure(finding("bad-input", detail, "unsigned", advice))
+    version = f"{init.app_version // 100}.{init.app_version % 100:02}"
+    task = Task(slot, client, as_job(stock, init.app_name, version), arguments)
+    for tag in stock.unsupported:
+        task.state.note(f"job.xml: <{tag}> is not supported, and was ignored")
+    if arguments.rest:
+        task.state.note(f"these options were ignored: {' '.join(arguments.rest)}")
+    return task
+
+
+def _is_signed(path: Path, init: InitData) -> bool:
+    """Whether it is a file of the app version, or the client's copy of one."""
+    for name in init.app_files:
+        with contextlib.suppress(OSError):
+            app_file = Path(init.project_dir, name)
+            if app_file.samefile(path) or filecmp.cmp(app_file, path, shallow=False):
+                return True
+    return not init.app_files  # with no client, nothing is signed or unsigned

@@ -1,0 +1,1 @@
+"""Environments on disk: the layer format, unpacking, verifying and evicting."""

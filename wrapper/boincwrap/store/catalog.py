@@ -1,0 +1,127 @@
+"""A store's entries: who needs each, and which may go.
+
+For an entry ID a store holds the tree `ID`, its record `ID.json`, its `ID.seal`, an `ID.lock` while
+someone works on it, and an `ID.SLOT.claim` for each task that uses it. Launchers of different
+releases share a store, so an entry whose record has another format is left alone.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Container, Iterator
+from pathlib import Path
+from typing import Any
+
+from boincwrap import files, host, layout
+from boincwrap.job import Tree
+
+FORMAT = 1
+_ID = re.compile(r"[0-9a-f]{10}(?=\.|$)")
+
+
+def entry_id(tree: Tree) -> str:
+    return _digest(" ".join([str(FORMAT), *(layer.index_sha256 for layer in tree.layers)]))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:10]
+
+
+class Catalog:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def lock(self, entry: str) -> host.Lock:
+        return host.Lock(self.root / f"{entry}.lock")
+
+    def record(self, entry: str, layer_files: list[Path]) -> None:
+        """Comes before the tree, so that a tree is never of unknown origin."""
+        fields = {"format": FORMAT, "layers": [file.name for file in layer_files]}
+        if self._read_record(entry) != fields:
+            files.write(self.root / f"{entry}.json", json.dumps(fields).encode())
+
+    def claim(self, entry: str, slot: Path) -> None:
+        """A claim holds while the slot agrees, so the client ends it by emptying the slot."""
+        (slot / layout.CLAIMS).mkdir(exist_ok=True)
+        (slot / layout.CLAIMS / entry).touch()
+        self._claim_file(entry, slot).write_bytes(os.fsencode(slot))
+        os.utime(self.root / f"{entry}.json")  # its last use
+
+    def release(self, entry: str, slot: Path) -> None:
+        (slot / layout.CLAIMS / entry).unlink(missing_ok=True)
+        self._claim_file(entry, slot).unlink(missing_ok=True)
+
+    def evict(self, keep: Container[str], disk_is_short: bool = False) -> Iterator[str]:
+        """Remove leftovers, and unclaimed entries whose app version has left the project folder.
+
+        When the disk is short every unclaimed entry may go, the least recently used first. Yields
+        after each, so that the caller can stop when it has room.
+        """
+        for entry in self._entries():
+            if entry in keep:
+                continue
+            with contextlib.suppress(OSError):  # another's files, or a disk with no room for a lock
+                lock = self.lock(entry)
+                if not lock.try_acquire():
+                    continue
+                try:
+                    removed = self._evict(entry, disk_is_short)
+                finally:
+                    lock.release()
+                if removed:
+                    yield entry
+
+    def _evict(self, entry: str, disk_is_short: bool) -> bool:
+        record = self._read_record(entry)
+        if record is not None and record.get("format") != FORMAT:
+            return False
+        if record is None and (self.root / entry).exists():
+            return False  # we write the record first, so this tree is not ours
+        files.remove(self.root / f"{entry}.repair")
+        seal = self.root / f"{entry}.seal"
+        if self._is_claimed(entry):
+            return False
+        published = record and all((self.root.parent / name).exists() for name in record["layers"])
+        if published and seal.exists() and not disk_is_short:
+            return False
+        seal.unlink(missing_ok=True)
+        host.sync_folder(self.root)
+        files.remove(self.root / entry)
+        for path in self.root.glob(f"{entry}.*"):
+            if path.suffix != ".lock":
+                files.remove(path)
+        return True
+
+    def _is_claimed(self, entry: str) -> bool:
+        for claim in self.root.glob(f"{entry}.*.claim"):
+            with contextlib.suppress(FileNotFoundError):
+                slot = os.fsdecode(claim.read_bytes())
+                if slot and os.path.exists(os.path.join(slot, layout.CLAIMS, entry)):
+                    return True
+                claim.unlink()
+        return False
+
+    def _entries(self) -> list[str]:
+        if not self.root.is_dir():
+            return []
+        names = {found[0] for name in os.listdir(self.root) if (found := _ID.match(name))}
+        return sorted(names, key=self._last_use)
+
+    def _last_use(self, entry: str) -> float:
+        with contextlib.suppress(OSError):
+            return (self.root / f"{entry}.json").stat().st_mtime
+        return 0
+
+    def _claim_file(self, entry: str, slot: Path) -> Path:
+        return self.root / f"{entry}.{_digest(str(slot))}.claim"
+
+    def _read_record(self, entry: str) -> dict[str, Any] | None:
+        try:
+            record = json.loads((self.root / f"{entry}.json").read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            return {}
+        return record if isinstance(record, dict) else {}

@@ -1,0 +1,155 @@
+"""One tree of layers, unpacked in a store. Its user holds the entry's lock.
+
+The tree is written at its final path and counts only once it is *sealed*. The seal records each
+file's size and times, so one `stat` a file tells whether anything has touched it.
+"""
+
+import contextlib
+import json
+import os
+import stat
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from boincwrap import files, host
+from boincwrap.files import Pace
+from boincwrap.job import Tree
+from boincwrap.store import relocate, unpack
+from boincwrap.store.layer import FOLDER, LINK, BadLayer, Entry, disk_bytes, read_index
+from boincwrap.store.unpack import Source
+
+_MISSING = -1
+
+
+class PathTooLong(Exception):
+    """The tree cannot work in this place."""
+
+
+@dataclass(frozen=True)
+class Installed:
+    tree: Tree
+    folder: Path
+    locate: Callable[[str], Path]  # a layer's file, by its name
+
+    @property
+    def _seal(self) -> Path:
+        return self.folder.with_suffix(".seal")
+
+    def stamps(self) -> dict[str, int] | None:
+        """None unless it is sealed for this path; a moved tree holds the wrong prefix."""
+        try:
+            seal = json.loads(self._seal.read_bytes())
+            return dict(seal["stamps"]) if seal["prefix"] == str(self.folder) else None
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def changed(self, stamps: dict[str, int]) -> set[str]:
+        root = str(self.folder)
+        return {path for path, stamp in stamps.items() if _stamp(f"{root}/{path}") != stamp}
+
+    def rotten(self, pace: Pace) -> set[str]:
+        """Files whose bytes are wrong, whatever their times say. Reads the whole tree."""
+        found = set()
+        for source in self._sources():
+            for entry in source.entries:
+                pace()
+                checkable = entry.kind not in (LINK, FOLDER) and not entry.prefixes
+                if checkable and _crc(self.folder / entry.path) != entry.crc:
+                    found.add(entry.path)
+        return found
+
+    def install(self, threads: int, pace: Pace) -> None:
+        sources = self._sources()
+        entries = [entry for source in sources for entry in source.entries]
+        self._check_place(entries)
+        try:
+            unpack.unpack(sources, self.folder, self.folder, threads, pace)
+            self._write_seal({}, entries, pace)
+        except BaseException:
+            self.remove()
+            raise
+
+    def repair(self, stamps: dict[str, int], paths: set[str], threads: int, pace: Pace) -> None:
+        """Replace files by renaming, which does not disturb tasks that are running from them."""
+        sources = [
+            replace(source, entries=[entry for entry in source.entries if entry.path in paths])
+            for source in self._sources()
+        ]
+        entries = [entry for source in sources for entry in source.entries]
+        staging = self.folder.with_suffix(".repair")
+        try:
+            files.remove(staging)
+            unpack.unpack(sources, staging, self.folder, threads, pace)
+            for name in ("", *unpack.folders_of(entries)):
+                _make_folder(self.folder / name)
+            for entry in entries:
+                if entry.kind != FOLDER:
+                    _move(staging / entry.path, self.folder / entry.path)
+        finally:
+            files.remove(staging)
+        self._write_seal(stamps, entries, pace)
+
+    def remove(self) -> None:
+        self._seal.unlink(missing_ok=True)
+        host.sync_folder(self.folder.parent)
+        files.remove(self.folder)
+
+    def _sources(self) -> list[Source]:
+        sources = []
+        for layer in self.tree.layers:
+            file = self.locate(layer.name)
+            index = read_index(file, layer.index_sha256)
+            if len(index.entries) > layer.entries or disk_bytes(index.entries) > layer.disk_bytes:
+                raise BadLayer(f"{layer.name} holds more than the job declares")
+            sources.append(unpack.whole(file, index))
+        return sources
+
+    def _check_place(self, entries: list[Entry]) -> None:
+        fault = host.path_fault(f"{self.folder}/{max((e.path for e in entries), key=len)}")
+        if not relocate.fits(self.folder) and any(entry.binary for entry in entries):
+            fault = f"conda's binaries have room for {len(relocate.PLACEHOLDER)} bytes"
+        if fault:
+            length = len(os.fsencode(self.folder))
+            raise PathTooLong(f"the environment's path of {length} bytes is too long: {fault}")
+
+    def _write_seal(self, stamps: dict[str, int], written: list[Entry], pace: Pace) -> None:
+        root = str(self.folder)
+        host.sync_tree(self.folder, [e.path for e in written if e.kind not in (LINK, FOLDER)], pace)
+        stamps = stamps | {entry.path: _stamp(f"{root}/{entry.path}") for entry in written}
+        files.write(self._seal, json.dumps({"prefix": root, "stamps": stamps}).encode())
+
+
+def _stamp(path: str) -> int:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return _MISSING
+    if stat.S_ISDIR(found.st_mode):
+        return 0
+    # No program can set the change time back.
+    return found.st_size ^ found.st_mtime_ns ^ found.st_ctime_ns << 1
+
+
+def _crc(path: Path) -> int:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        crc = 0
+        while chunk := file.read(files.CHUNK_BYTES):
+            crc = zlib.crc32(chunk, crc)
+        return crc
+    return _MISSING
+
+
+def _make_folder(path: Path) -> None:
+    if path.is_symlink() or not path.is_dir():
+        files.remove(path)
+        path.mkdir()
+    elif not os.access(path, os.R_OK | os.W_OK | os.X_OK):
+        path.chmod(0o755)
+
+
+def _move(source: Path, target: Path) -> None:
+    if target.is_dir() and not target.is_symlink():
+        files.remove(target)
+    host.patiently(os.replace, source, target)

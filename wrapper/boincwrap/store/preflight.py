@@ -1,0 +1,37 @@
+"""Whether there is room, before the first byte is written."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from boincwrap import host
+from boincwrap.job import MB
+
+# A client that cannot write its state file exits, and takes every project's tasks with it.
+CLIENT_BYTES = 32 * MB
+CLIENT_INODES = 100
+
+
+@dataclass(frozen=True)
+class Need:
+    place: str  # as a volunteer would name it
+    folder: Path
+    bytes: int
+    inodes: int
+
+
+def shortage(needs: Iterable[Need]) -> str | None:
+    """What is lacking, if anything. Needs on one file system add up."""
+    by_device: dict[int, list[Need]] = {}
+    for need in needs:
+        by_device.setdefault(host.space(need.folder).device, []).append(need)
+    for sharing in by_device.values():
+        free = host.space(sharing[0].folder)
+        place = max(sharing, key=lambda need: need.bytes).place
+        wanted = sum(need.bytes for need in sharing) + CLIENT_BYTES
+        if free.bytes < wanted:
+            return f"{place} needs {-(-wanted // MB)} MB, and {free.bytes // MB} MB are free"
+        wanted = sum(need.inodes for need in sharing) + CLIENT_INODES
+        if free.inodes is not None and free.inodes < wanted:
+            return f"{place} needs {wanted} inodes, and {free.inodes} are free"
+    return None

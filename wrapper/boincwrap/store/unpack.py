@@ -1,0 +1,150 @@
+"""The one unpacker: threads take a frame each, verify it, and write the pieces of files in it."""
+
+import bisect
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from boincwrap import files, host
+from boincwrap.files import Pace
+from boincwrap.store import relocate
+from boincwrap.store.layer import FOLDER, LINK, PROGRAM, BadLayer, Entry, Frame, Index, decompress
+
+_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_EAGER_WRITEBACK_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Source:
+    """Entries to take from a layer, in its order."""
+
+    file: Path
+    frames: list[Frame]
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    layer: Path
+    position: int  # in the layer's file
+    offset: int  # in its tar stream
+    frame: Frame
+    entries: list[Entry]
+
+
+def whole(file: Path, index: Index) -> Source:
+    return Source(file, index.frames, index.entries)
+
+
+def unpack(sources: Sequence[Source], folder: Path, prefix: Path, threads: int, pace: Pace) -> None:
+    """Write the entries into a new `folder`, relocated for their final place, `prefix`."""
+    entries = [entry for source in sources for entry in source.entries]
+    folders = folders_of(entries)
+    _refuse_clashes(entries, folders)
+    folder.mkdir()
+    for name in folders:
+        os.mkdir(folder / name)
+    pieces = [piece for source in sources for piece in _pieces(source)]
+    _in_threads(lambda piece: _write(piece, str(folder)), _mixed(pieces), threads, pace)
+    for entry in entries:
+        if entry.prefixes:
+            pace()
+            relocate.relocate(f"{folder}/{entry.path}", entry, prefix)
+        elif entry.kind == LINK:  # made last, so that nothing is ever written through one
+            host.make_link(entry.link, folder / entry.path)
+
+
+def folders_of(entries: list[Entry]) -> list[str]:
+    """Every folder that the entries need, parents first."""
+    folders = {""}
+    for entry in entries:
+        name = entry.path if entry.kind == FOLDER else entry.path.rpartition("/")[0]
+        while name not in folders:
+            folders.add(name)
+            name = name.rpartition("/")[0]
+    return sorted(folders)[1:]
+
+
+def _refuse_clashes(entries: list[Entry], folders: list[str]) -> None:
+    taken = set(folders)
+    for entry in entries:
+        if entry.kind != FOLDER:
+            if entry.path in taken:
+                raise BadLayer(f"the layers hold {entry.path!r} twice, or reach through it")
+            taken.add(entry.path)
+
+
+def _pieces(source: Source) -> Iterator[_Piece]:
+    regular = [entry for entry in source.entries if entry.kind not in (LINK, FOLDER)]
+    starts = [entry.offset for entry in regular]
+    ends = [entry.offset + entry.size for entry in regular]
+    position = offset = 0
+    for frame in source.frames:
+        first = bisect.bisect_left(ends, offset)
+        last = bisect.bisect_left(starts, offset + frame.size)
+        if first < last:
+            yield _Piece(source.file, position, offset, frame, regular[first:last])
+        position += frame.stored_size
+        offset += frame.size
+
+
+def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
+    """Alternate frames of many small files, which need the interpreter, with frames of big ones."""
+    pieces = sorted(pieces, key=lambda piece: len(piece.entries))
+    while pieces:
+        yield pieces.pop(0 if len(pieces) % 2 else -1)
+
+
+def _write(piece: _Piece, folder: str) -> None:
+    with open(piece.layer, "rb", buffering=0) as file:
+        file.seek(piece.position)
+        stored = file.read(min(piece.frame.stored_size, 2 * piece.frame.size + files.CHUNK_BYTES))
+    if hashlib.sha256(stored).hexdigest() != piece.frame.sha256:
+        raise BadLayer(f"{piece.layer.name} is damaged: a frame has the wrong hash")
+    data = memoryview(decompress(stored, piece.frame.size, piece.layer))
+    for entry in piece.entries:
+        start = entry.offset - piece.offset
+        part, skipped = data[max(start, 0) : start + entry.size], max(-start, 0)
+        fd = os.open(f"{folder}/{entry.path}", _WRITE, 0o777 if entry.kind == PROGRAM else 0o666)
+        try:
+            if skipped:
+                os.lseek(fd, skipped, os.SEEK_SET)
+            written = 0
+            while written < len(part):
+                written += os.write(fd, part[written:])
+            if written >= _EAGER_WRITEBACK_BYTES:
+                host.start_writeback(fd, skipped, written)
+        finally:
+            os.close(fd)
+
+
+def _in_threads(
+    work: Callable[[_Piece], None], pieces: Iterator[_Piece], threads: int, pace: Pace
+) -> None:
+    waiting = list(pieces)
+    errors: list[BaseException] = []
+    taking = threading.Lock()
+
+    def run() -> None:
+        try:
+            while not errors:
+                pace()
+                with taking:
+                    if not waiting:
+                        return
+                    piece = waiting.pop()
+                work(piece)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [threading.Thread(target=run) for _ in range(min(threads, len(waiting)) - 1)]
+    for helper in helpers:
+        helper.start()
+    run()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]

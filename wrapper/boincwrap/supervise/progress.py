@@ -1,0 +1,75 @@
+"""What a step says of its progress: on boinctask's board, or in the files that the job names."""
+
+import contextlib
+import math
+import os
+import re
+from pathlib import Path
+
+from boinctask import _wire
+from boincwrap import files
+from boincwrap.job import Step
+
+_NUMBER = re.compile(rb"(?m)^\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+
+
+class Progress:
+    def __init__(self, step: Step, folder: Path, board: Path) -> None:
+        self.fraction: float | None = None
+        self.out_of_range = False
+        self._progress_file = folder / step.progress_file if step.progress_file else None
+        self._checkpoint_file = folder / step.checkpoint_file if step.checkpoint_file else None
+        self._file_value: float | None = None
+        if self._progress_file:
+            files.remove(self._progress_file)  # or the last attempt's would pass for progress
+        board.write_bytes(bytes(_wire.BOARD_BYTES))
+        self.board = _wire.open_board(str(board))
+        self.board[_wire.FRACTION] = math.nan
+        self._checkpoint = self._checkpoint_stamp()
+
+    def close(self) -> None:
+        self.board.release()
+
+    def read(self) -> None:
+        if self._progress_file and (value := last_number(self._progress_file)) is not None:
+            self._file_value = value
+            self.out_of_range |= not 0 <= value <= 1
+            self.fraction = min(max(value, 0), 1)
+        if 0 <= self.board[_wire.FRACTION] <= 1:
+            self.fraction = self.board[_wire.FRACTION]
+
+    def reports(self) -> object:
+        """Changes with each report. None before the first, and after the last: what follows 100%
+        has no way to report."""
+        if self.fraction is None or (self.fraction == 1 and not self.out_of_range):
+            return None
+        return self.fraction, self._file_value, self.board[_wire.BEATS]
+
+    def beats(self) -> int:
+        return int(self.board[_wire.BEATS])
+
+    def has_checkpointed(self) -> bool:
+        """Whether `checkpoint_file` is new. It is synced first: BOINC may rely on it at once."""
+        stamp = self._checkpoint_stamp()
+        if stamp in (None, self._checkpoint) or not self._checkpoint_file:
+            return False
+        with contextlib.suppress(OSError):
+            files.sync(self._checkpoint_file)
+        self._checkpoint = stamp
+        return True
+
+    def _checkpoint_stamp(self) -> object:
+        with contextlib.suppress(OSError):
+            if self._checkpoint_file:
+                found = self._checkpoint_file.stat()
+                return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return None
+
+
+def last_number(path: Path) -> float | None:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        start = file.seek(max(0, os.fstat(file.fileno()).st_size - 256))
+        tail = file.read(256)
+        if numbers := _NUMBER.findall(tail.partition(b"\n")[2] if start else tail):
+            return float(numbers[-1])
+    return None
