@@ -34,7 +34,7 @@ def main() -> None:
     optimizer = torch.optim.Adam(agent.parameters(), config.learning_rate, eps=1e-5)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: 1 - done / updates)
     recent: deque[float] = deque(maxlen=100)
-    curve: list[tuple[int, float]] = []
+    curve: list[tuple[float, float]] = []
 
     for update in boinctask.steps(
         updates,
@@ -50,9 +50,10 @@ def main() -> None:
         schedule.step()
         recent.extend(scores)
         if recent:
-            curve.append(((update + 1) * config.batch_size, round(statistics.fmean(recent), 2)))
+            step, mean = (update + 1) * config.batch_size, round(statistics.fmean(recent), 2)
+            curve.append((step, mean))
             if (update + 1) % 10 == 0:
-                print(f"step {curve[-1][0]}: mean return {curve[-1][1]}")
+                print(f"step {step}: mean return {mean}")
 
     safetensors.torch.save_file(agent.cpu().state_dict(), "model.safetensors")
     result = {"mean_return": curve[-1][1] if curve else None, "curve": curve}
@@ -66,7 +67,7 @@ def initial_agent(config: Config) -> torch.nn.ModuleDict:
         env = gymnasium.make(config.env_id)
     except gymnasium.error.Error as error:
         raise boinctask.BadInput(f"config.json: env_id: {error}") from None
-    shape, actions = env.observation_space.shape or (), env.action_space
+    shape, actions = list(env.observation_space.shape or ()), env.action_space
     if len(shape) != 1 or not isinstance(actions, gymnasium.spaces.Discrete):
         raise boinctask.BadInput("config.json: env_id needs flat observations and discrete actions")
     agent = ppo.make_agent(shape[0], int(actions.n))

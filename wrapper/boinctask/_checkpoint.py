@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -94,7 +95,18 @@ class _SigtermRequest:
     def __init__(self) -> None:
         self._previous: Any = signal.SIG_DFL
         if sys.platform != "win32":
-            os.register_at_fork(after_in_child=self.remove)  # or Pool.terminate() would hang
+            # A worker must die of SIGTERM, or Pool.terminate() hangs. The signal is held back
+            # until the child has dropped our handler, which would swallow an early one.
+            held, masks = [signal.SIGTERM], threading.local()
+
+            def before() -> None:
+                masks.usual = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+
+            def after() -> None:
+                signal.pthread_sigmask(signal.SIG_SETMASK, masks.usual)
+
+            os.register_at_fork(after_in_child=self.remove)
+            os.register_at_fork(before=before, after_in_parent=after, after_in_child=after)
 
     def __call__(self, number: int, frame: object) -> None:
         board[STOP] = 1

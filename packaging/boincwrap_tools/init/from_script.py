@@ -160,7 +160,7 @@ def _literal(nodes: list[ast.expr], bound: dict[str, str]) -> str | None:
 
 def _bound_names(tree: ast.Module) -> dict[str, str]:
     """Variables and argparse options whose value or default is a file name."""
-    bound = {}
+    bound: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign) and (text := _literal([node.value], {})):
             bound |= {target.id: text for target in node.targets if isinstance(target, ast.Name)}

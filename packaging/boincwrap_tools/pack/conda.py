@@ -47,7 +47,9 @@ async def _solve(
         dict.fromkeys([*spec.channels, *(s.channel.base_url for s in specs if s.channel)])
     )
     wanted = [_record(key, sha256) for key, sha256 in preferred.items()]
-    known = await gateway.query(channels, subdirs, [each.name for each in wanted], recursive=False)
+    known = await gateway.query(
+        channels, subdirs, [each.name.normalized for each in wanted], recursive=False
+    )
     urls = {each.url for each in wanted}
     return await rattler.solve(
         channels,

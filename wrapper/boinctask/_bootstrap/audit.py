@@ -26,7 +26,11 @@ def install(log: str, slot: str, is_main: bool) -> None:
     if is_main:
         work = os.getcwd()
         before = _listing(work)
-        atexit.register(lambda: [record("left", name) for name in _listing(work) - before])
+
+        @atexit.register
+        def record_new_files() -> None:
+            for name in _listing(work) - before:
+                record("left", name)
 
 
 def _written(event: str, args: tuple[Any, ...]) -> str | None:

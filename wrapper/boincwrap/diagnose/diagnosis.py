@@ -55,7 +55,9 @@ class _Reader:
         symptom = _matching(rules.IS_SYMPTOM, main)
         suspect = symptom or _matching(rules.MAY_BE_SYMPTOM, main)
         own, root = self._of_chain(main), self._root()
-        if suspect and root and (symptom or self._is_recent(root)):
+        # A program that only exits with an error is for the script to deal with.
+        telling = root and self._is_recent(root) and (root.chain or statuses.fatal(root.status))
+        if suspect and root and (symptom or telling):
             found = self._of_other(root)
             if found.cause.name != "worker-died" or own.cause.name == "app-error":
                 return self._with_symptom(found, suspect, own)
@@ -213,7 +215,7 @@ def _matching(test: rules.Test, incident: Incident) -> Error | None:
 def _is_copy(error: Error, of: Error) -> bool:
     return error is of or (
         error.types[0] == of.types[0]
-        and (error.message.strip() in of.message or of.message.startswith("Caught "))
+        and (error.message.partition("\n")[0] in of.message or of.message.startswith("Caught "))
     )
 
 

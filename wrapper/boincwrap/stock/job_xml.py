@@ -79,7 +79,8 @@ def _elements(text: str) -> Iterator[tuple[str, str | None]]:
 
 def _step(body: str, passthrough: tuple[str, ...], unsupported: list[str]) -> Step:
     fields: dict[str, object] = {}
-    line, variables, flags = "", {}, {}
+    variables: dict[str, str] = {}
+    line, flags = "", {}
     for tag, content in _elements(body):
         if tag in _FLAGS:
             flags[tag] = _flag(content)

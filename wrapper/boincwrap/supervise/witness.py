@@ -13,6 +13,7 @@ from boincwrap.diagnose.evidence import Conditions, Evidence, Incident
 
 _MOST_INCIDENTS = 64
 _MOST_STACK_LINES = 600
+_OOM_SAMPLES = 4
 _MAIN = "the script"
 
 
@@ -23,7 +24,8 @@ class Witness:
         self._main: Incident | None = None
         self._others: dict[object, Incident] = {}  # a process's are under its pid
         self._stacks: collections.deque[str] = collections.deque(maxlen=_MOST_STACK_LINES)
-        self._oom_kills = host.oom_kills()
+        # The kernel counts a kill at once, and a large process then takes a while to die.
+        self._oom_kills = collections.deque([host.oom_kills()], maxlen=_OOM_SAMPLES)
         self._oom_victims: set[int] = set()
         self._living: set[int] = set()
         self._clock: tuple[float, float | None] = (0, None)
@@ -32,9 +34,10 @@ class Witness:
         self._clock = time, fraction
 
     def saw(self, members: list[host.Member], main_pid: int) -> None:
-        """A process counts as killed for memory if it went while the kernel's count went up."""
+        """A process counts as killed for memory if it went as the kernel's count went up."""
         living = {member.pid for member in members if member.status is None}
-        if self._oom_count_rose():
+        self._oom_kills.append(host.oom_kills())
+        if self._oom_kills[-1] > self._oom_kills[0]:
             self._oom_victims |= self._living - living
             self._oom_victims |= {member.pid for member in members} - living
         self._living = living
@@ -84,12 +87,10 @@ class Witness:
         return Evidence(main, tuple(others), stacks="\n".join(self._stacks), output=output)
 
     def _with_status(self, incident: Incident, pid: int, status: int) -> Incident:
-        killed = status == -9 and (pid in self._oom_victims or host.oom_kills() > self._oom_kills)
+        killed = status == -9 and (
+            pid in self._oom_victims or host.oom_kills() > self._oom_kills[0]
+        )
         return replace(incident, status=status, oom_killed=killed)
-
-    def _oom_count_rose(self) -> bool:
-        before, self._oom_kills = self._oom_kills, host.oom_kills()
-        return self._oom_kills > before
 
     def _incident(self, name: str) -> Incident:
         disk = host.space(self._slot)

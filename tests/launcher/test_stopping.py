@@ -1,0 +1,178 @@
+"""Saving, quitting and resuming."""
+
+import signal
+import time
+
+import psutil
+import pytest
+
+from support import scripts
+
+CHECKPOINTS = "boincwrap/checkpoints"
+
+OWN_CHECKPOINTS = """
+import os, signal, sys, time
+stop = []
+signal.signal(signal.SIGTERM, lambda *_: stop.append(1))
+start = int(open("state").read()) if os.path.exists("state") else 0
+for step in range(start, 80):
+    time.sleep(0.05)
+    print((step + 1) / 80, file=open("progress", "a"))
+    if stop or step % 20 == 19:
+        open("state", "w").write(str(step + 1))
+        os.utime("state", (0, 0))
+    if stop:
+        open("out", "w").write("cut short")
+        sys.exit(int(sys.argv[1]))
+open("out", "w").write(str(start))
+"""
+
+
+@pytest.mark.parametrize("how", ["quit", "suspended", "sigterm"])
+def test_a_quit_repeats_no_step(workshop, how):
+    task = workshop.task(scripts.COUNTER).start()
+    task.until("steps")
+    if how == "suspended":
+        task.launch.send("suspend")
+        task.until(lambda: task.app_processes()[0].status() == psutil.STATUS_STOPPED)
+    task.launch.process.terminate() if how == "sigterm" else task.launch.send("quit")
+    assert task.wait(5).code == 0
+    assert task.launch.status.checkpoint_cpu > 0
+    assert scripts.counted(task.succeed()) == (scripts.expected_total(), list(range(40)))
+
+
+def test_sigterm_to_the_script_alone_saves_and_restarts(workshop):
+    task = workshop.task(scripts.COUNTER).start()
+    task.until("steps")
+    task.app_processes()[0].send_signal(signal.SIGTERM)
+    assert task.wait().kind == "success"
+    assert scripts.counted(task.output())[1] == list(range(40))
+
+
+def test_workers_live_until_the_script_has_saved(workshop):
+    task = workshop.task("""
+        import multiprocessing, time, boinctask
+        with multiprocessing.Pool(1) as pool:
+            asked = boinctask.State(lambda: time.sleep(0.5) or pool.apply(abs, [-7]), print)
+            for step in boinctask.steps(30, asked=asked):
+                with multiprocessing.Pool(1):  # its workers must still die of SIGTERM
+                    open("started", "w").close()
+                time.sleep(0.03)
+        open("out", "w").close()
+    """)
+    task.start().until("started")
+    task.stop()
+    task.succeed()
+    assert "| 7\n" in task.stderr
+
+
+def test_a_script_that_does_not_answer_is_ended_and_its_checkpoint_stands(workshop):
+    script = scripts.FIRST + scripts.COUNTER.replace(
+        "time.sleep(0.05)",
+        "time.sleep(0.05)\n    if first and step == 20: open('stuck', 'w'); time.sleep(600)",
+    )
+    task = workshop.task(script, run={"quit_seconds": 1}).start(checkpoint_period=0.1)
+    task.until("stuck")
+    task.stop()
+    assert "did not stop in time" in task.summary.notes[0]
+    total, steps = scripts.counted(task.succeed())
+    assert total == scripts.expected_total()
+    assert steps.count(0) == 1
+    assert steps.count(20) == 2
+
+
+def test_it_saves_at_the_period_unless_saving_is_slow(workshop):
+    script = """
+        import sys, time, boinctask
+        slow = boinctask.State(lambda: time.sleep(float(sys.argv[1])), print)
+        for _ in boinctask.steps(60, slow=slow):
+            time.sleep(0.05)
+        open("out", "w").close()
+    """
+    quick, slow = (workshop.task(script, args=[seconds]) for seconds in ("0", "0.1"))
+    assert 3 <= quick.run(checkpoint_period=0.5).checkpoints <= 12
+    assert slow.run(checkpoint_period=0.5).checkpoints == 2  # the first, and the one at the end
+
+
+def test_a_finished_loop_resumes_with_its_state_and_no_steps(workshop):
+    script = scripts.FIRST + scripts.COUNTER.replace(
+        'open("out"', 'if first: os.abort()\nopen("out"'
+    )
+    output = workshop.task(script, args=["5"]).succeed()
+    assert scripts.counted(output) == (scripts.expected_total(5), list(range(5)))
+
+
+@pytest.mark.parametrize(
+    ("damaged", "note"),
+    [(["newest"], "resumed from the older one"), (["newest", "older"], "started afresh")],
+)
+def test_a_damaged_checkpoint_falls_back_and_the_summary_says_so(workshop, damaged, note):
+    task = workshop.task(scripts.COUNTER).start(checkpoint_period=0.1)
+    task.until((task.folder / CHECKPOINTS / "older").exists)
+    task.stop()
+    for name in damaged:
+        (task.folder / CHECKPOINTS / name).write_bytes(b"")
+    total, steps = scripts.counted(task.succeed())
+    assert total == scripts.expected_total()
+    assert steps.count(0) == len(damaged)
+    assert note in task.summary.notes[0]
+
+
+def test_state_that_cannot_be_saved_is_named_at_the_first_step(workshop):
+    task = workshop.task("""
+        import threading, boinctask
+        for step in boinctask.steps(1000, fine=[], held={"lock": threading.Lock()}):
+            print("step", step)
+    """)
+    found = task.run()
+    assert found.exit_code == 221
+    assert "'held' cannot be saved" in found.detail
+    assert "step 1" not in task.stderr
+
+
+def test_a_second_loop_is_a_clear_error(workshop):
+    task = workshop.task("import boinctask\nlist(boinctask.steps(1))\nboinctask.Checkpoint({})")
+    assert "this is its second" in task.run().detail
+
+
+def test_elapsed_time_adds_up_over_launches_without_suspensions(workshop):
+    task = workshop.task("""
+        import time, boinctask
+        for step in boinctask.steps(20):
+            open("started", "w").close()
+            time.sleep(0.1)
+        open("out", "w").write(str(boinctask.elapsed()))
+    """)
+    started = time.monotonic()
+    task.start().until("started")
+    task.launch.send("suspend")
+    task.idle(3)
+    task.launch.send("resume")
+    task.idle(0.5)
+    task.stop()
+    assert 1.8 < float(task.succeed()) < time.monotonic() - started - 2.7
+    assert 2.7 < task.summary.suspended_seconds < 3.5
+
+
+@pytest.mark.parametrize("code", ["0", "3"])
+def test_a_plain_script_reports_through_files_and_any_exit_after_sigterm_is_a_quit(workshop, code):
+    run = {"progress_file": "progress", "checkpoint_file": "state"}
+    task = workshop.task(OWN_CHECKPOINTS, args=[code], run=run).start()
+    task.until(lambda: task.launch.status.checkpoint_cpu)
+    assert 0.2 < task.launch.status.fraction < 1
+    assert task.stop().code == 0
+    assert not task.slot.outputs()
+    assert int(task.succeed()) >= 20
+
+
+def test_progress_above_one_is_noted(workshop):
+    task = workshop.task(f"import boinctask\nboinctask.progress(71, 70)\n{scripts.QUICK}")
+    assert "outside 0..1" in task.run().notes[0]
+
+
+def test_a_change_of_gpu_is_noted(workshop):
+    task = workshop.task(scripts.COUNTER).start(gpu_type="NVIDIA", gpu_device_num=0)
+    task.until("steps")
+    task.stop()
+    task.succeed(gpu_type="NVIDIA", gpu_device_num=1)
+    assert task.summary.notes == ("the task moved from GPU 0 to GPU 1",)

@@ -1,0 +1,293 @@
+"""The store under real launchers: sharing, healing, eviction and full disks."""
+
+import json
+import os
+import random
+import re
+import shutil
+import time
+
+import pytest
+
+from boincwrap import files
+from boincwrap.job import MB
+from support import scripts
+
+WHERE = """
+import multiprocessing, os, ssl, subprocess, sys, zoneinfo
+assert os.path.exists(ssl.get_default_verify_paths().openssl_cafile)
+zoneinfo.ZoneInfo("Europe/Paris")
+subprocess.run(["pydoc3", "len"], check=True, capture_output=True)
+with multiprocessing.Manager() as manager:  # over a socket in TMPDIR
+    manager.list()
+open("out", "w").write(f"{sys.prefix}|{os.stat(os.__file__).st_ctime_ns}")
+"""
+
+
+def environments(project):
+    return sorted(path for path in project.glob("bwstore/*") if path.is_dir())
+
+
+def other_environment(number):
+    """Any change gives an environment another entry in the store."""
+    return {"file": "environment.yml", "drop": [["tkinter", "turtledemo"][number]]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return tmp_path / "project"
+
+
+@pytest.mark.parametrize("location", ["shared", "slot"])
+@pytest.mark.parametrize("length", [0, 200])
+def test_it_works_in_odd_and_long_data_folders(workshop, tmp_path, location, length):
+    data = tmp_path / "l'été des données"
+    data = data.with_name(data.name + "x" * (length - len(os.fsencode(data))))
+    task = workshop.task(
+        WHERE,
+        environment={"file": "environment.yml", "location": location},
+        slot=data / "slots/0",
+        project=data / "projects/www.example.org_project",
+    )
+    prefix = task.succeed(variables={}).partition("|")[0]
+    assert prefix.startswith(str(task.folder if location == "slot" else task.slot.project))
+    assert os.path.exists(prefix) == (location == "shared")
+    assert files.size(task.folder) < 20 * MB
+
+
+def test_a_path_too_long_is_the_hosts_fault(workshop, tmp_path):
+    found = workshop.task(scripts.QUICK, project=tmp_path / ("x" * 250)).run()
+    assert (found.cause, found.advice) == (
+        "host-incompatible",
+        "move BOINC's data folder to a shorter path",
+    )
+
+
+def test_eight_tasks_that_start_together_unpack_once(workshop, project):
+    tasks = [workshop.task(WHERE, project=project) for _ in range(8)]
+    for task in tasks:
+        task.start()
+    assert {task.wait().kind for task in tasks} == {"success"}
+    assert len({task.output() for task in tasks}) == 1
+    assert len(os.listdir(project / "bwstore")) == 3  # the tree, its record and its seal
+
+
+def suspended_while_unpacking(workshop, project):
+    task = workshop.task(scripts.QUICK, project=project).start()
+    task.until(lambda: environments(project))
+    task.launch.send("suspend")
+    task.idle(0.5)
+    assert not list(project.glob("bwstore/*.seal"))
+    return task
+
+
+def test_it_obeys_the_client_while_unpacking_and_while_waiting(workshop, project):
+    unpacking = suspended_while_unpacking(workshop, project)
+    size = files.size(project)
+    waiting = workshop.task(scripts.QUICK, project=project).start()
+    waiting.until(lambda: len(waiting.statuses) >= 3)
+    assert files.size(project) - size < MB  # the new task's own small files
+    for task in (waiting, unpacking):
+        task.launch.send("quit")
+        assert task.wait(3).code == 0
+    assert not environments(project)
+    assert unpacking.succeed() == "done"
+
+
+@pytest.mark.slow
+def test_a_suspended_task_does_not_keep_others_from_unpacking(workshop, project):
+    suspended = suspended_while_unpacking(workshop, project)
+    assert workshop.task(scripts.QUICK, project=project).succeed() == "done"
+    suspended.launch.send("resume")
+    assert suspended.wait().kind == "success"
+
+
+def test_a_kill_at_any_moment_leaves_a_store_that_works(workshop, project):
+    generator = random.Random(5)
+    for _ in range(6):
+        files.remove(project / "bwstore")
+        victim = workshop.task(scripts.SLEEPER, project=project).start()
+        victim.until(lambda: (project / "bwstore").exists())
+        time.sleep(generator.uniform(0, 0.7))
+        victim.launch.process.kill()
+        victim.wait()
+        workshop.task(WHERE, project=project).succeed()
+        assert {path.suffix for path in project.glob("bwstore/*")} <= {
+            "",
+            ".json",
+            ".seal",
+            ".claim",
+        }
+
+
+@pytest.mark.parametrize("suffix", [".seal", ".json"])
+def test_a_record_that_a_power_cut_emptied_is_made_again(workshop, project, suffix):
+    workshop.task(WHERE, project=project).succeed()
+    environments(project)[0].with_suffix(suffix).write_bytes(bytes(100))
+    workshop.task(WHERE, project=project).succeed()
+    assert json.loads(environments(project)[0].with_suffix(suffix).read_bytes())
+
+
+def test_a_moved_data_folder_is_unpacked_again(workshop, project, tmp_path):
+    workshop.task(WHERE, project=project).succeed()
+    moved = project.rename(tmp_path / "moved")
+    assert workshop.task(WHERE, project=moved).succeed().startswith(str(moved))
+
+
+def test_files_that_were_changed_or_deleted_are_repaired(workshop, project):
+    workshop.task(WHERE, project=project).succeed()
+    library = environments(project)[0] / "lib/python3.12"
+    shutil.rmtree(library / "zoneinfo")
+    bytecode = next(library.glob("__pycache__/ssl.*"))
+    before = bytecode.stat()
+    bytecode.write_bytes(bytes(before.st_size))
+    os.utime(bytecode, ns=(before.st_atime_ns, before.st_mtime_ns))
+    task = workshop.task(WHERE, project=project)
+    task.succeed()
+    assert task.summary.notes[0].startswith("repaired 9 of the environment's files")
+
+
+def test_a_file_that_goes_in_mid_run_is_repaired_and_the_task_goes_on(workshop, project):
+    script = scripts.FIRST + "import shutil, sys\n"
+    script += "if first: shutil.rmtree(sys.prefix + '/lib/python3.12/sqlite3')\nimport sqlite3\n"
+    task = workshop.task(script + scripts.QUICK, project=project)
+    assert task.succeed() == "done"
+    assert task.summary.retries == {"bad-environment": 1}
+
+
+def test_a_damaged_layer_is_named(workshop, project):
+    task = workshop.task(scripts.QUICK, project=project)
+    damaged = next(project.glob("python_*.tar.zst"))
+    with open(damaged, "r+b") as file:
+        file.seek(1 << 20)
+        file.write(b"rot")
+    found = task.run()
+    assert (found.exit_code, found.blame) == (206, "host")
+    assert damaged.name in found.detail
+    assert not environments(project)
+
+
+def test_an_old_environment_goes_once_no_task_needs_it(workshop, project):
+    waiting = workshop.task(scripts.SLEEPER, project=project).start()
+    waiting.until("started")
+    waiting.stop()
+    (old,) = environments(project)
+    foreign = project / "bwstore/0123456789"
+    foreign.mkdir()
+    foreign.with_suffix(".json").write_text('{"format": 2}')
+
+    def run_newer():
+        workshop.task(scripts.QUICK, project=project, environment=other_environment(0)).succeed()
+
+    run_newer()
+    for name in json.loads(old.with_suffix(".json").read_text())["layers"]:
+        if name not in workshop._tasks[-1].slot.record.files.values():
+            (project / name).unlink()  # its app version leaves the project folder
+    run_newer()
+    assert old.exists()
+    files.remove(waiting.folder)  # as the client does when a task is aborted
+    run_newer()
+    assert not list(project.glob(f"bwstore/{old.name}*"))
+    assert foreign.exists()
+
+
+def test_a_short_disk_evicts_what_is_unused_but_not_what_a_task_waits_for(workshop, small_disk):
+    disk = small_disk(1000)
+    project = disk.path / "project"
+    workshop.task(scripts.QUICK, project=project, app={"name": "done"}).succeed()
+    (unused,) = environments(project)
+    options = {"project": project, "environment": other_environment(0), "app": {"name": "waits"}}
+    waiting = workshop.task(scripts.SLEEPER, **options).start()
+    waiting.until("started")
+    waiting.stop()
+    new = workshop.task(scripts.QUICK, project=project, environment=other_environment(1))
+    assert len(environments(project)) == 2
+    disk.fill(leave=60 * MB)
+    assert new.succeed() == "done"
+    assert not unused.exists()
+    assert len(environments(project)) == 2
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "inodes", "words"),
+    [
+        (150, 100_000, r"project folder needs \d+ MB, and \d+ MB are free"),
+        (999, 900, r"needs \d+ inodes"),
+    ],
+)
+def test_no_room_is_a_notice_before_the_first_byte(workshop, small_disk, megabytes, inodes, words):
+    task = workshop.task(scripts.QUICK, project=small_disk(megabytes, inodes).path / "project")
+    ending = task.start().wait()
+    assert ending.kind == "postponed"
+    assert re.search(words, ending.reason)
+    assert not os.listdir(task.slot.project / "bwstore")
+
+
+def test_a_disk_bound_too_small_fails_at_once_and_names_one_that_does(workshop):
+    options = {"environment": {"file": "environment.yml", "location": "slot"}}
+    found = workshop.task(scripts.QUICK, **options).run(rsc_disk_bound=1e8)
+    assert (found.exit_code, found.blame) == (213, "workunit")
+    needed = int(re.search(r"needs at least (\d+)", found.detail)[1])
+    enough = workshop.task(scripts.QUICK, **options).run(rsc_disk_bound=needed + 1000)
+    assert enough.outcome == "success"
+    assert 0.8 * needed < enough.peak_slot < needed
+
+
+def test_a_disk_that_fills_while_unpacking_leaves_no_part(workshop, small_disk):
+    disk = small_disk(400)
+    task = suspended_while_unpacking(workshop, disk.path / "project")
+    disk.fill()
+    task.launch.send("resume")
+    assert task.wait().kind == "postponed"
+    assert not environments(task.slot.project)
+    disk.free()
+    assert task.succeed() == "done"
+
+
+BIG_STATE = scripts.COUNTER.replace("values=values", "values=values, big=bytearray(3 << 20)")
+
+
+def test_a_disk_that_fills_during_a_save_keeps_the_last_checkpoint(workshop, small_disk):
+    disk = small_disk(100)
+    task = workshop.task(BIG_STATE, slot=disk.path / "slot", args=["100"])
+    task.start(checkpoint_period=0.2).until(lambda: task.launch.status.checkpoint_cpu)
+    task.launch.send("suspend")
+    task.idle(0.5)
+    disk.fill(leave=MB)
+    task.launch.send("resume")
+    ending = task.wait()
+    assert (ending.kind, task.summary.cause) == ("postponed", "disk-full")
+    assert "the slot folder needs" in ending.reason
+    assert "partial" not in os.listdir(task.folder / "boincwrap/checkpoints")
+    disk.free()
+    total, steps = scripts.counted(task.succeed())
+    assert total == scripts.expected_total(100)
+    assert steps.count(0) == 1
+
+
+def test_with_no_room_for_the_temporary_exit_file_it_waits_and_answers(workshop, small_disk):
+    disk = small_disk(100)
+    task = workshop.task(scripts.QUICK, slot=disk.path / "slot")
+    gate = workshop.folder / "gate"
+    task.start(through=["sh", "-c", f'until [ -e "{gate}" ]; do sleep 0.05; done; exec "$0"'])
+    disk.fill()
+    gate.touch()
+    task.idle(4)
+    assert len(task.statuses) >= 4
+    disk.free()
+    assert task.wait().kind == "postponed"
+    assert task.summary.cause == "disk-full"
+    assert task.succeed() == "done"
+
+
+def test_a_disk_that_fills_while_delivering_leaves_no_part_and_trains_once(workshop, small_disk):
+    disk = small_disk(300)
+    script = "open('runs', 'a').write('x')\nopen('big', 'wb').write(bytes(200 << 20))"
+    task = workshop.task(script, project=disk.path / "p", app={"outputs": ["big", "runs"]})
+    found = task.run()
+    assert (found.outcome, found.cause) == ("postponed", "disk-full")
+    assert not task.slot.outputs()
+    assert not list(disk.path.rglob("*.partial"))
+    assert os.system(f"mount -o remount,size=500m '{disk.path}'") == 0
+    task.succeed()
+    assert task.output("runs") == "x"

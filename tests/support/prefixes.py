@@ -1,0 +1,56 @@
+"""Real conda prefixes for tests, kept in the cache."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+import filelock
+import rattler
+
+from boincwrap_tools import cache, platforms
+from boincwrap_tools.pack import install
+from boincwrap_tools.pack.spec import Spec
+from support.tasks import ROOT
+
+
+def unrelocated(*conda, pip=(), platform=None):
+    """Good for running its Python, which finds its own folder."""
+    request = install.Request(Spec(ROOT / "tests", conda, pip=pip), platform or platforms.here())
+    prefix = cache.folder("test-prefixes") / cache.digest(request.lines())[:12]
+    with filelock.FileLock(f"{prefix}.lock"):
+        if not prefix.exists():
+            with cache.scratch() as scratch:
+                install.install(request, install.solve(request, None), None, scratch / "prefix")
+                os.replace(scratch / "prefix", prefix)
+    return prefix
+
+
+def installed(prefix, *conda):
+    """As conda would make it at that path."""
+
+    async def make():
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], conda, virtual_packages=virtual)
+        await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False)
+
+    asyncio.run(make())
+    return prefix
+
+
+def conda_packed(prefix, archive, *options):
+    command = [sys.executable, "-m", "conda_pack.cli", "-q", "-p", prefix, "-o", archive, *options]
+    subprocess.run(command, check=True)
+    return archive
+
+
+def packed_once(*conda):
+    """conda-pack's default tar.gz of these packages."""
+    archive = cache.folder("test-prefixes") / f"{cache.digest(conda)[:12]}.tar.gz"
+    with filelock.FileLock(f"{archive}.lock"), cache.scratch() as scratch:
+        if not archive.exists():
+            made = conda_packed(
+                installed(scratch / "prefix", *conda), scratch / "env.tar.gz", "-j2"
+            )
+            os.replace(made, archive)
+    return archive

@@ -1,0 +1,353 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from xml.etree import ElementTree
+
+import pytest
+import zstandard
+
+from boincwrap_tools import app as app_file
+from boincwrap_tools import app_version, cache
+from boincwrap_tools.errors import UserError
+from boincwrap_tools.pack import build, prune, windows
+from boincwrap_tools.pack.items import Item
+from support import prefixes, scripts
+from support.tasks import PYTHON, ROOT, boincwrap, write_app, write_files
+
+RELOCATED = """
+import os, ssl, subprocess, sys, sysconfig
+assert ssl.get_default_verify_paths().openssl_cafile == sys.prefix + "/ssl/cert.pem"
+assert sysconfig.get_config_var("BINDIR") == sys.prefix + "/bin"
+subprocess.run(["pydoc3", "len"], check=True)
+open("out", "w").write(" ".join(os.environ.get(name, "-") for name in ("SET", "STATE", "OMP_NUM_THREADS")))
+"""
+LOCAL_PACKAGE = {
+    "tool/pyproject.toml": """
+        [project]
+        name = "tool"
+        version = "1"
+        dependencies = ["six"]
+        scripts = {my-tool = "tool:main"}
+    """,
+    "tool/src/tool/__init__.py": "import six\ndef main():\n    open('out', 'w').write('first')\n",
+    "tool/src/tool/tests/__init__.py": "",
+}
+WITH_LOCAL = PYTHON + "  - pip:\n      - -e ./tool\n"
+
+
+def pack(app, out, *options):
+    result = boincwrap("pack", app, "--out", out, *options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def layer_names(app):
+    job = build.build(app_file.load(app), prove=False).job
+    return {
+        layer.name for tree in (job.python.environment, job.python.code) for layer in tree.layers
+    }
+
+
+def test_what_the_server_gets(tmp_path):
+    inputs = ["a", {"name": "b", "sticky": True}]
+    outputs = [{"name": "out", "max_bytes": 99}, {"name": "log", "optional": True}]
+    app = write_app(
+        tmp_path / "app é",
+        scripts.QUICK,
+        app={"inputs": inputs, "outputs": outputs},
+        run={"threads": 3},
+        resources={"memory_mb": 100},
+    )
+    out = write_files(
+        tmp_path / "out",
+        {
+            "plan_class_spec.xml": "<plan_classes><!-- ours --><plan_class><name>old</name></plan_class></plan_classes>"
+        },
+    )
+    report = pack(app, out)
+    assert re.search(r"python +\d+ MB +\d+ MB", report)
+    assert "need glibc 2.17" in report
+    (folder,) = out.glob("apps/test/1.00/x86_64-pc-linux-gnu__mt3_glibc217")
+    version = ElementTree.parse(folder / "version.xml")
+    assert {each.text for each in version.iter("physical_name")} | {"version.xml"} == set(
+        os.listdir(folder)
+    )
+    assert (len(version.findall("*/main_program")), version.findtext("api_version")) == (
+        1,
+        "7.20.5",
+    )
+    for path in set(folder.iterdir()) - {folder / "version.xml"}:
+        assert re.fullmatch(rf"[\w.-]+_{cache.file_digest(path)[:16]}[a-z.]*", path.name)
+
+    template = ElementTree.parse(out / "templates/test_1.00_in")
+    assert [each.find("sticky") is not None for each in template.iter("file_info")] == [False, True]
+    assert [each.text for each in template.iter("open_name")] == ["a", "b"]
+    assert template.findtext("*/rsc_memory_bound") == str(100 << 20)
+    text = (out / "templates/test_1.00_out").read_text()
+    assert text.startswith(
+        "<output_template>\n    <file_info>\n        <name><OUTFILE_0/></name>\n"
+    )
+    assert (
+        text.count("<url><UPLOAD_URL/></url>"),
+        text.count("<optional/>"),
+        text.count(">99<"),
+    ) == (2, 1, 1)
+    classes = ElementTree.parse(out / "plan_class_spec.xml").getroot()
+    assert [(c.findtext("name"), c.findtext("max_threads")) for c in classes] == [
+        ("old", None),
+        ("mt3_glibc217", "3"),
+    ]
+    assert "<!-- ours -->" in (out / "plan_class_spec.xml").read_text()
+
+
+def test_a_new_script_is_a_small_download_and_signatures_are_kept(tmp_path):
+    app, out = write_app(tmp_path / "app", scripts.QUICK), tmp_path / "app/out"
+    pack(app, out)
+    (layer,) = out.glob("apps/test/1.00/*/python_*.tar.zst")
+    layer.with_name(f"{layer.name}.sig").write_text("signed")
+    assert "warning" not in boincwrap("pack", app, "--out", out).stderr
+    assert layer.with_name(f"{layer.name}.sig").exists()
+    write_app(app, scripts.QUICK + "\n", app={"version": "1.01"})
+    assert re.search(r"A host that has version 1.00 must download \d\d? kB", pack(app, out))
+
+
+def test_a_gpu_target_and_the_slot_location_change_the_class_and_the_bound(tmp_path):
+    gpu = {"memory_mb": 4000, "min_capability": 7.5, "min_driver": "525.60"}
+    targets = {"cpu": {}, "gpu": {"gpu": gpu, "environment": {"location": "slot"}}}
+    app, out, bounds = write_app(tmp_path / "app", target=targets), tmp_path / "out", []
+    for target in ("cpu", "gpu", "cpu"):
+        pack(app, out, "--target", target)
+        bounds.append(
+            int(ElementTree.parse(out / "templates/test_1.00_in").findtext("*/rsc_disk_bound"))
+        )
+    assert bounds[0] + (100 << 20) < bounds[1] == bounds[2]
+    found = {
+        child.tag: child.text
+        for child in ElementTree.parse(out / "plan_class_spec.xml").getroot()[1]
+    }
+    assert found["name"].startswith("cuda_mt4")
+    assert (found["min_nvidia_compcap"], found["min_driver_version"]) == ("705", "52560")
+
+
+def test_only_code_is_shipped(tmp_path):
+    unwanted = [
+        "samples/in",
+        ".env",
+        ".git/config",
+        "venv/pyvenv.cfg",
+        "notes/a.md",
+        "x/__pycache__/a.pyc",
+    ]
+    app = write_app(
+        tmp_path,
+        files=dict.fromkeys([*unwanted, "x/a.py", "big/d"], ""),
+        app={"exclude": ["*.md"], "data": ["big"]},
+    )
+    found = {}
+    for layer in build.build(app_file.load(app), prove=False).job.python.code.layers[:-1]:
+        with (
+            zstandard.open(cache.file(layer.name)) as stream,
+            tarfile.open(fileobj=stream, mode="r|") as tar,
+        ):
+            found[layer.name.partition("_")[0]] = tar.getnames()
+    assert found == {"test-code": ["app/train.py", "app/x/a.py"], "test-data-big": ["app/big/d"]}
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (
+            {"script": "import helper", "files": {"helper.py": "from nope import x"}},
+            "helper.py imports nope.x",
+        ),
+        ({"script": "def ("}, "train.py does not compile"),
+        ({"script": "import test.support"}, "test was pruned, so list it in environment.keep"),
+        ({"app": {"entrypoint": "trian.py"}}, "there is no file trian.py"),
+        ({"app": {"entrypoint": "-m nope"}}, "imports nope"),
+        ({"app": {"entrypoint": "run.py", "inputs": ["run.py"]}}, "allow_unsigned_code"),
+        ({"app": {"data": ["gone"]}}, "there is no gone"),
+        ({"packages": PYTHON + "  - python=2.1\n"}, "environment.yml: Cannot solve"),
+        ({"packages": PYTHON + "  - pip:\n      - six==99\n"}, "environment.yml: pip: .*six"),
+        ({"environment": {"archive": "train.py"}}, "not a whole tar or zip"),
+        ({"environment": {"prefix": "."}}, "holds no Python"),
+        ({"files": {"app.lock": '{"format": 9}'}}, "upgrade boincwrap"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_no_output(tmp_path, options, words):
+    result = boincwrap("pack", write_app(tmp_path / "app", **options), "--out", tmp_path / "a/out")
+    (error,) = [line for line in result.stderr.splitlines() if not line.endswith(("...", "%"))]
+    assert re.match(f"error: .*{words}", error)
+    assert result.returncode == 2
+    assert not (tmp_path / "a").exists()
+
+
+def test_imports_that_the_app_is_ready_to_miss_pass(tmp_path):
+    script = (
+        "import sys; sys.path.append('lib'); import own\ntry: import nope\nexcept ImportError: pass"
+    )
+    assert "Wrote" in pack(
+        write_app(tmp_path / "app", script, files={"lib/own.py": ""}), tmp_path / "out"
+    )
+
+
+def test_pruning(tmp_path):
+    site = "lib/python3.12/site-packages"
+    kept = [
+        f"{site}/a/testing/x.py",
+        f"{site}/b/tests/x.py",
+        "share/doc/z/LICENSE",
+        "include/wanted.h",
+        f"{site}/torch/bin/torch_shm_manager",
+    ]
+    dropped = [
+        f"{site}/a/tests/x.py",
+        "include/x.h",
+        "lib/x.a",
+        f"{site}/a/big.csv",
+        f"{site}/a/__pycache__/x.pyc",
+    ]
+    items = {path: Item(path) for path in kept + dropped}
+    init = Item(
+        f"{site}/b/__init__.py", write_files(tmp_path, {"i": "from .tests import run"}) / "i"
+    )
+    assert list(prune.prune(items | {init.path: init}, ["wanted.h"], ["a/*.csv", "share"])) == [
+        *kept,
+        init.path,
+    ]
+
+
+def test_a_local_package_and_its_console_script(workshop):
+    task = workshop.task("", WITH_LOCAL, files=LOCAL_PACKAGE, app={"entrypoint": "my-tool"})
+    assert task.succeed() == "first"
+    source = task.app / "tool/src/tool/__init__.py"
+    source.write_text(source.read_text().replace("first", "again"))
+    assert workshop.task_of(task.app).succeed() == "again"
+    assert sorted(os.listdir(task.app / "tool")) == ["pyproject.toml", "src"]
+
+
+def test_the_lock_holds_packages_even_when_another_is_added(tmp_path):
+    app = write_app(tmp_path, packages=PYTHON + "  - idna<3.10\n  - pip:\n      - six<1.16\n")
+
+    def locked():
+        layer_names(app)
+        found = json.loads((app / "app.lock").read_text())["environments"][
+            "environment.yml linux-64"
+        ]
+        return [name for name in found["conda"] if "/idna-" in name], found["pip"]
+
+    before = locked()
+    assert before[1] == {"six": "1.15.0"}
+    write_app(app, packages=PYTHON + "  - idna\n  - pip:\n      - six<1.16\n      - mdurl==0.1.2\n")
+    assert locked() == (before[0], before[1] | {"mdurl": "0.1.2"})
+    assert "://" not in (app / "app.lock").read_text()
+
+
+@pytest.mark.slow
+def test_the_same_packages_give_the_same_bytes_from_any_folder(tmp_path, monkeypatch):
+    first = write_app(tmp_path / "first", packages=WITH_LOCAL, files=LOCAL_PACKAGE)
+    names = layer_names(first)
+    monkeypatch.setattr(
+        cache.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "an other cache"
+    )
+    assert layer_names(shutil.copytree(first, tmp_path / "sécond one")) == names
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    made = prefixes.installed(tmp_path_factory.mktemp("conda") / "env", "python=3.12")
+    script = 'export SET="${CONDA_PREFIX:+active}" OMP_NUM_THREADS=64\n'
+    return write_files(
+        made,
+        {
+            "etc/conda/activate.d/a.sh": script,
+            "conda-meta/state": '{"env_vars": {"STATE": "kept"}}',
+        },
+    )
+
+
+@pytest.mark.xdist_group("prefix")
+def test_from_an_installed_prefix(workshop, prefix):
+    assert (
+        workshop.task(RELOCATED, environment={"prefix": str(prefix)}).succeed(variables={})
+        == "active kept 1"
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("prefix")
+@pytest.mark.parametrize("kind", ["tar.gz", "tar.bz2", "tar.xz", "tar.zst", "zip"])
+def test_from_a_conda_pack_archive(workshop, prefix, kind):
+    options = [
+        "--compress-level",
+        "1",
+        "--exclude",
+        "lib/libpython*",
+        *["--zip-symlinks"] * (kind == "zip"),
+    ]
+    archive = prefixes.conda_packed(prefix, workshop.folder / f"env.{kind}", *options)
+    source = {"archive": str(archive), "sha256": cache.file_digest(archive)}
+    assert workshop.task(RELOCATED, environment=source).succeed(variables={}).split()[::2] == [
+        "active",
+        "1",
+    ]
+    with pytest.raises(UserError, match="sha256 is not that of"):
+        workshop.task(environment=source | {"sha256": "0" * 64})
+
+
+@pytest.mark.parametrize(
+    ("paths", "words"),
+    [
+        (["app/Data/a", "app/data/b"], "app/Data and app/data .they differ only in case"),
+        (["app/aux.py"], "app/aux.py .a reserved"),
+        (["app/a?b", "app/end."], "a.b .a reserved.*end. .a reserved"),
+        (["app/" + "x" * 170], "xxx .over 1\\d\\d characters"),
+    ],
+)
+def test_what_windows_cannot_hold_is_named(tmp_path, paths, words):
+    with pytest.raises(UserError, match=words):
+        windows.refuse_unfit(["app/console.py", *paths], app_file.load(write_app(tmp_path)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_packs_and_runs_outside_the_checkout(tmp_path, source):
+    listed = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True
+    )
+    copy = write_files(
+        tmp_path / "copy",
+        {n: (ROOT / n).read_bytes() for n in listed.splitlines() if (ROOT / n).exists()},
+    )
+
+    def run(*command, cwd=tmp_path):
+        result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--installer=uv", copy)
+        (package,) = copy.glob("dist/*.whl")
+    else:
+        for command in ("init", "add .", "-c user.name=test -c user.email=test commit -m all"):
+            run("git", *command.split(), cwd=copy)
+        package = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "uv", "venv", "--python", sys.executable, "venv")
+    run(sys.executable, "-m", "uv", "pip", "install", "--python", "venv", package)
+    shutil.rmtree(copy)
+    command = tmp_path / "venv/bin/boincwrap"
+    write_app(tmp_path / "app", scripts.QUICK)
+    run(command, "pack", "app", "--out", "out")
+    (version,) = tmp_path.glob("out/apps/*/*/*")
+    run(command, "run", version, "--out", "results", "--project-dir", "project")
+    assert (tmp_path / "results/out").read_text() == "done"
+    sources = {
+        p.relative_to(ROOT / top)
+        for top in ("wrapper", "packaging")
+        for p in (ROOT / top).rglob("*.py")
+    }
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    assert not [name for name in sources if not (site / name).exists()]
+    assert app_version.read(version).job().name == "test"

@@ -1,0 +1,122 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from boincwrap_tools import explain
+from support import scripts
+from support.tasks import ROOT, boincwrap, processes_in, wait_for, write_files
+
+
+def start(*args):
+    command = [sys.executable, "-m", "boincwrap_tools", "run", *map(str, args)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def test_ctrl_c_is_a_quit_and_the_same_command_resumes(workshop, tmp_path):
+    app = workshop.app(
+        scripts.COUNTER.replace("    values.append", "    print('at', step)\n    values.append")
+    )
+    args = [
+        app,
+        "--slot",
+        tmp_path / "s",
+        "--project-dir",
+        workshop.project,
+        "--out",
+        tmp_path / "o",
+        "--",
+        "60",
+    ]
+    with start(*args) as first:
+        assert first.stdout.readline() == "at 0\n"  # live
+        os.killpg(first.pid, signal.SIGINT)
+        assert "result   QUIT" in first.stdout.read()
+    assert first.returncode == 75
+    refused = boincwrap("run", *args[:-1], "61")
+    assert (refused.returncode, "unfinished task" in refused.stderr) == (2, True)
+    second = boincwrap("run", *args)
+    assert second.returncode == 0
+    assert "at 0\n" not in second.stdout
+    assert second.stdout.count("at 59\n") == second.stdout.count("result   ") == 1
+    assert scripts.counted((tmp_path / "o/out").read_text())[1] == list(range(60))
+    assert (tmp_path / "s/stderr.txt").read_text().count("boincwrap-summary") == 2
+
+
+def test_it_exits_with_the_tasks_code_and_a_mended_script_runs_in_the_same_slot(workshop, tmp_path):
+    app = workshop.app("raise ValueError")
+    args = [
+        "run",
+        app,
+        "--slot",
+        tmp_path / "s",
+        "--project-dir",
+        workshop.project,
+        "--out",
+        tmp_path / "o",
+    ]
+    assert boincwrap(*args).returncode == 195
+    for word in ("done", "anew"):
+        write_files(app, {"train.py": scripts.QUICK.replace("done", word)})
+        result = boincwrap(*args)
+        assert (result.returncode, (tmp_path / "o/out").read_text()) == (0, word)
+        assert result.stderr.startswith("Running")  # nothing was built but the script's layer
+
+
+def test_inputs_and_ncpus_reach_the_script(workshop, tmp_path):
+    script = "import boinctask\nopen('out', 'w').write(open('a').read() + open('b').read() + str(boinctask.threads()))"
+    app = workshop.app(
+        script, app={"inputs": ["a", "b"]}, files={"samples/a": "A", "samples/b": "B", "c": "C"}
+    )
+    options = ["--input", f"b={app / 'c'}", "--ncpus", "3", "--project-dir", workshop.project]
+    assert boincwrap("run", app, "--out", tmp_path / "o", *options).returncode == 0
+    assert (tmp_path / "o/out").read_text() == "AC3"
+
+
+def test_the_task_quits_if_run_itself_is_killed(workshop, tmp_path):
+    with start(
+        workshop.app(scripts.SLEEPER), "--slot", tmp_path / "s", "--project-dir", workshop.project
+    ) as run:
+        wait_for((tmp_path / "s/boincwrap/work/started").exists)
+        run.kill()
+    assert not processes_in(tmp_path, patience=5)
+
+
+@pytest.mark.slow
+def test_it_waits_out_a_postponement(workshop):
+    script = f"{scripts.FIRST}import boinctask\nif first: raise boinctask.Postpone('soon')\n{scripts.QUICK}"
+    result = boincwrap("run", workshop.app(script), "--project-dir", workshop.project)
+    assert (result.returncode, "Waiting 60 s" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ([], "give the input with --input in=PATH"),
+        (["--input", "in=gone"], "there is no file gone"),
+        (["--input", "other=train.py"], "the app's inputs are: in"),
+        (["--input", "in"], "as NAME=PATH"),
+        (["--input", "in=train.py", "--slot", "kept"], "not empty and not a slot"),
+        (["--input", "in=train.py", "--out", "train.py"], "not a folder"),
+        (["--ncpus", "0"], "more than 0"),
+    ],
+)
+def test_a_mistake_in_the_call_exits_2(workshop, options, words):
+    app = workshop.app(app={"inputs": ["in"]}, files={"kept/precious": "x"})
+    result = boincwrap("run", ".", "--project-dir", workshop.project, *options, cwd=app)
+    assert (result.returncode, words in result.stderr) == (2, True)
+    assert os.listdir(app / "kept") == ["precious"]
+
+
+def test_explain():
+    assert boincwrap("explain", "208").stdout == boincwrap("explain", "worker-died").stdout
+    assert "response  restart\n" in explain.explain("0xd0")
+    assert "100 times" in boincwrap("explain", "-226").stdout
+    assert "STATUS_DLL_NOT_FOUND" in explain.explain("-1073741515")
+    assert "did you mean disk-full?" in boincwrap("explain", "diskful").stderr
+
+
+def test_the_manuals_table_of_causes_is_the_launchers():
+    assert explain.markdown_table() in (ROOT / "docs/causes.md").read_text()

@@ -1,0 +1,205 @@
+import csv
+import html
+import io
+import json
+import time
+
+import pytest
+
+from boincwrap.diagnose.summary import Summary
+from boincwrap_tools.triage import pages
+from support.http import serving
+from support.tasks import boincwrap, write_files
+
+STOCK = """<core_client_version>7.20.2</core_client_version>
+<![CDATA[
+<message>
+process exited with code 195 (0xc3, -61)</message>
+<stderr_txt>
+10:00:00 (7): wrapper (7.7.26016): starting
+Traceback (most recent call last):
+  File "old.py", line 1, in <module>
+MemoryError
+11:00:00 (8): wrapper (7.7.26016): starting
+11:00:00 (8): wrapper: running python (run.py)
+{}
+11:00:09 (8): app exit status: 0x{:x}
+11:00:09 (8): called boinc_finish(195)
+</stderr_txt>
+]]>
+"""
+PIPE = STOCK.format(
+    r"""Exception in thread Thread-1:
+Traceback (most recent call last):
+  File "C:\ProgramData\BOINC\slots\3\new\run.py", line 9, in run
+    next(self.data)
+StopIteration
+
+During handling of the above exception, another exception occurred:
+
+Traceback (most recent call last):
+  File "C:\ProgramData\BOINC\slots\3\new\run.py", line 11, in run
+    remote.send(("step", action))
+BrokenPipeError: [WinError 232] The pipe is being closed""",
+    1,
+)
+BUG = 'Traceback (most recent call last):\n  File "/b/slots/1/run.py", line 5, in f\n    g()\n{}'
+COLUMNS = "id", "hostid", "platform", "app_version_num", "exit_status", "stderr_out"
+
+
+def ours(**fields):
+    return f"<stderr_txt>\n{Summary(**fields).line()}\n</stderr_txt>"
+
+
+def rows():
+    for n in range(120):
+        host, platform, version = (
+            n % 20,
+            ["windows_x86_64", "x86_64-pc-linux-gnu"][n % 2],
+            403 + (n >= 80),
+        )
+        status, text = 0, ours(outcome="success")
+        if host == 7:
+            status, text = 210, ours(cause="disk-full", fingerprint="d")
+        elif n % 6 == 0:
+            status, text = 195, PIPE
+        elif n >= 80 and n % 3 == 1:
+            status, text = 195, STOCK.format(BUG.format("KeyError: 'é,\t;'"), 1)
+        elif n % 11 == 0:
+            status, text = 195, STOCK.format("", 0x8B) if n % 2 else STOCK.format("", 0xC0000005)
+        elif n == 1:
+            text = ours(outcome="success", restarts=2, retries={"crash": 2})
+        yield n, host, platform, version, status, text
+
+
+def mysql(table):
+    def escape(cell):
+        return str(cell).replace("\\", "\\\\").replace("\n", "\\n").replace("\t", "\\t")
+
+    return "".join("\t".join(map(escape, row)) + "\n" for row in [COLUMNS, *table])
+
+
+def as_csv(table, **options):
+    text = io.StringIO()
+    csv.writer(text, **options).writerows([COLUMNS, *table])
+    return text.getvalue()
+
+
+def triage(*sources):
+    result = boincwrap("triage", *sources, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        mysql(rows()).encode(),
+        mysql(rows()).replace("\n", "\r\n").encode("utf-16"),
+        as_csv(rows()).encode(),
+        ("Results\n\n" + as_csv(rows(), delimiter=";", quoting=csv.QUOTE_ALL)).encode("utf-8-sig"),
+        as_csv(rows(), delimiter="\t").encode(),
+    ],
+    ids=["mysql", "powershell", "csv", "spreadsheet", "tsv"],
+)
+def test_an_export(tmp_path, export):
+    report = triage(write_files(tmp_path, {"export": export}) / "export")
+    assert [(g["cause"], g["count"], g["follows"], g["where"]) for g in report["groups"]] == [
+        ("worker-died", 20, "platform", ["windows_x86_64"]),
+        ("app-error", 13, "app version", ["4.04"]),
+        ("crash", 7, "everyone", []),
+        ("disk-full", 6, "hosts", ["7"]),
+    ]
+    assert report["recovered"] == {"tasks": 1, "causes": {"crash": 1}}
+    assert (report["results"], report["groups"][0]["share"]) == (120, round(20 / 46, 4))
+    assert "\\slots\\3\\new" in report["groups"][0]["example"]["stderr"]
+
+
+def test_a_stock_log_and_our_own_give_one_fault_one_fingerprint(workshop, tmp_path):
+    task = workshop.task("def f():\n    {}['k']\nf()")
+    task.run()
+    stock = STOCK.format((task.folder / "boincwrap/script.log").read_text(), 1)
+    report = triage(task.folder, write_files(tmp_path, {"stock.txt": stock}) / "stock.txt")
+    assert [(group["fingerprint"], group["count"]) for group in report["groups"]] == [
+        (task.summary.fingerprint, 2)
+    ]
+
+
+def test_the_clients_own_verdict_comes_first(tmp_path):
+    table = [
+        (1, 1, "", 1, 197, ours(outcome="aborted")),
+        (2, 1, "", 1, 203, ""),
+        (3, 1, "", 1, 5, "NULL"),
+    ]
+    report = triage(write_files(tmp_path, {"e": mysql(table)}))
+    assert [group["cause"] for group in report["groups"]] == ["client-197", "unknown"]
+    assert report["outcomes"]["aborted"] == 1
+
+
+def test_unreadable_records_are_named_and_stop_nothing(tmp_path):
+    export = mysql([(1, 1, "", 1, "many", ""), (2, 1), (3, 1, "", 1, 195, PIPE)])
+    files = {
+        "e.tsv": export,
+        "binary": bytes(range(256)),
+        "cut": 'boincwrap-summary: {"for',
+        "odd": 'boincwrap-summary: {"cause": 7}',
+    }
+    report = triage(write_files(tmp_path, files))
+    names = [each["name"].removeprefix(f"{tmp_path}/") for each in report["unreadable"]]
+    assert names == ["binary", "cut", "result 1", "e.tsv, row 2", "odd"]
+    assert (report["outcomes"]["unreadable"], report["outcomes"]["failure"]) == (5, 1)
+
+
+def test_strangers_text_stays_text(tmp_path):
+    nasty = "<script>alert(1)</script>[red]\x1b]0;title\x07\u202e"
+    logs = {
+        "a": ours(cause=nasty, fingerprint=nasty, blame=nasty, detail=nasty, advice=nasty),
+        "<img src=x>": "",
+    }
+    logs["b"] = ours(outcome="success", restarts=1, retries={nasty: 1})
+    result = boincwrap(
+        "triage", write_files(tmp_path / "logs", logs), "--html", tmp_path / "page.html"
+    )
+    page = (tmp_path / "page.html").read_text()
+    assert not any(word in page for word in ("<script", "<img", "\x1b", "http"))
+    assert "&lt;script&gt;" in page
+    assert "[red]" in result.stdout
+    assert not set(result.stdout) & set("\x1b\x07\u202e")
+
+
+def test_result_pages_are_fetched_with_a_pause(tmp_path):
+    fields = {
+        "Computer ID": '<a href="x">42</a>',
+        "Exit status": "195 (0x000000C3) EXIT_CHILD_FAILED",
+    }
+    fields["Application version"] = "Python apps v4.03 (cuda1131)<br>windows_x86_64"
+    table = "".join(f"<tr><td>{name}</td><td>{value}</td></tr>" for name, value in fields.items())
+    page = (
+        f"<!DOCTYPE html><table>{table}</table><h3>Stderr output</h3><pre>{html.escape(PIPE)}</pre>"
+    )
+    found, times = pages.parse(page, "name"), []
+    assert (found.host, found.app_version, found.platform, found.stderr) == (
+        "42",
+        "4.03",
+        "windows_x86_64",
+        PIPE,
+    )
+
+    def respond(request):
+        times.append(time.monotonic())
+        return (200, {}, page.encode()) if request.path.endswith("1") else (404, {}, b"")
+
+    with serving(respond) as url:
+        links = write_files(tmp_path, {"links": f"{url}/result.php?resultid=2\n"}) / "links"
+        report = triage(f"{url}/result.php?resultid=1", links)
+    assert (report["groups"][0]["cause"], report["unreadable"][0]["reason"]) == (
+        "worker-died",
+        "HTTP 404",
+    )
+    assert times[1] - times[0] >= 1
+
+
+def test_a_server_that_does_not_answer_times_out(monkeypatch):
+    monkeypatch.setattr(pages, "_TIMEOUT_SECONDS", 0.2)
+    with serving(lambda _: time.sleep(1) or (200, {}, b"")) as url:
+        assert "Timeout" in pages.Fetcher().fetch(url).reason
