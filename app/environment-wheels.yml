@@ -6,4 +6,5 @@ dependencies:
   - pip:
       - torch==2.13.0
       - gymnasium
-      - safetensors
+      - safetensors; sys_platform != "win32"
+      - safetensors==0.4.2; sys_platform == "win32" # later ones need a DLL that Wine 8 lacks

@@ -9,6 +9,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest first, so that no core waits for them at the end."""
+    folders = ("real_client", "resume", "windows")
+    items.sort(key=lambda item: (item.path.parent.name not in folders, "slow" not in item.keywords))
+
+
 @pytest.fixture(scope="session")
 def shared_project(tmp_path_factory):
     """One project folder for many tasks, so that each environment is unpacked once."""

@@ -5,64 +5,50 @@ import io
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 import boincwrap
 from boincwrap_tools.errors import UserError
 
 USAGE_ERROR = 2
 
-cli = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    add_completion=False,
-    rich_markup_mode=None,
+_PATH = click.Path(path_type=Path)
+_app = click.argument("app", type=_PATH)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+_target = click.option(
+    "--target", metavar="NAME", help="A [target.NAME]; by default the platform's first."
 )
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
-TargetOption = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="A [target.NAME]; by default the platform's first."),
-]
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"boincwrap {boincwrap.__version__}")
-        raise typer.Exit
-
-
-@cli.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(boincwrap.__version__, message="boincwrap %(version)s")
+def cli() -> None:
     """Runs Python and PyTorch apps under BOINC."""
 
 
 @cli.command()
-def init(
-    folder: Annotated[Path, typer.Argument(help="A new folder, a script, or a job.xml's folder.")],
-) -> None:
-    """Make a small working app, or draft the app.toml of what is there."""
+@click.argument("path", type=_PATH)
+def init(path: Path) -> None:
+    """Make a small working app, or draft an app.toml.
+
+    PATH is a new folder, a script, or a folder with a script or a job.xml.
+    """
     from boincwrap_tools.init import command
 
-    command.init(folder)
+    command.init(path)
 
 
 @cli.command()
-def pack(
-    app: Annotated[Path, typer.Argument(help="A folder with an app.toml or a job.xml.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Receives apps/ and templates/.")],
-    target: TargetOption = None,
-    platform: Annotated[
-        str | None, typer.Option(metavar="P", help="A BOINC platform; by default this machine's.")
-    ] = None,
-) -> None:
-    """Build an app version for update_versions, with its templates and plan class."""
+@_app
+@click.option("--out", type=_PATH, required=True, metavar="DIR", help="Receives apps/, templates/.")
+@_target
+@click.option("--platform", metavar="P", help="A BOINC platform; by default this machine's.")
+def pack(app: Path, out: Path, target: str | None, platform: str | None) -> None:
+    """Build an app version, its templates and its plan class.
+
+    APP is a folder with an app.toml or a job.xml, or an app version of the stock wrapper.
+    """
     from boincwrap_tools import app as app_file
     from boincwrap_tools.pack import build, publish, stock
 
@@ -75,69 +61,76 @@ def pack(
 
 
 @cli.command()
+@_app
+@click.argument("args", nargs=-1)
+@click.option("--slot", type=_PATH, metavar="DIR", help="Keep the slot here, to resume it.")
+@click.option("--project-dir", type=_PATH, metavar="DIR", help="By default one in the cache.")
+@click.option("--input", "inputs", multiple=True, metavar="NAME=PATH", help="Instead of samples/.")
+@click.option("--out", type=_PATH, metavar="DIR", help="Receives the outputs.")
+@click.option("--ncpus", type=float, default=os.cpu_count() or 1, metavar="N", help="The grant.")
+@_target
 def run(
-    app: Annotated[Path, typer.Argument(help="An app's folder, or a packed app version's.")],
-    args: Annotated[
-        list[str] | None, typer.Argument(help="After --: the work unit's arguments.")
-    ] = None,
-    slot: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the slot here, to resume.")
-    ] = None,
-    project_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default in the cache.")
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="NAME=PATH", help="By default from samples/."),
-    ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Receives the outputs.")] = None,
-    ncpus: Annotated[float | None, typer.Option(metavar="N", help="By default every core.")] = None,
-    target: TargetOption = None,
+    app: Path,
+    args: tuple[str, ...],
+    slot: Path | None,
+    project_dir: Path | None,
+    inputs: tuple[str, ...],
+    out: Path | None,
+    ncpus: float,
+    target: str | None,
 ) -> None:
-    """Run one task in a fake slot. Exits with the task's code, or 75 if interrupted."""
+    """Run one task in a fake slot.
+
+    APP is an app's folder or a packed app version's. ARGS, after --, are the work unit's arguments.
+    It exits with the task's exit code, or with 75 if it was interrupted.
+    """
     from boincwrap_tools import cache
     from boincwrap_tools.standalone import run as running
     from boincwrap_tools.standalone import subject
     from boincwrap_tools.standalone.slot import Slot
 
-    if ncpus is not None and not 0 < ncpus < float("inf"):
+    if not 0 < ncpus < float("inf"):
         raise UserError("--ncpus must be more than 0")
     _require_folders(slot=slot, project_dir=project_dir, out=out)
     folders = [path for path in (slot, project_dir, out) if path]
-    loaded = subject.load(app, target, _named_paths(inputs or []), args or [], folders)
+    loaded = subject.load(app, target, _named_paths(inputs), args, folders)
     project = project_dir or cache.folder("projects") / loaded.job.name
     with contextlib.nullcontext(slot) if slot else cache.scratch() as folder:
         laid_out = Slot(folder, project, loaded.version, loaded.work)
-        code = running.run(laid_out, loaded.settings(ncpus or os.cpu_count() or 1), out)
+        code = running.run(laid_out, loaded.settings(ncpus), out)
     if code == running.INTERRUPTED:
         hint = "The same command resumes it." if slot else "With --slot DIR it could be resumed."
         print(f"The task is not finished. {hint}", file=sys.stderr)
-    raise typer.Exit(code)
+    sys.exit(code)
 
 
 @cli.command()
-def check(
-    app: Annotated[Path, typer.Argument(help="An app's folder, with its samples/.")],
-    as_json: JsonOption = False,
-    target: TargetOption = None,
-) -> None:
-    """Rehearse an app under quits, kills and odd hosts. Exits with 1 if a check fails."""
+@_app
+@_json
+@_target
+def check(app: Path, as_json: bool, target: str | None) -> None:
+    """Rehearse an app under quits, kills and odd hosts.
+
+    It uses the inputs in APP/samples, and exits with 1 if a check fails.
+    """
     from boincwrap_tools.check import command
     from boincwrap_tools.standalone import subject
 
     loaded = subject.load(app, target, prove=True)
     if loaded.job.python is None:
         raise UserError(f"check needs an app.toml; `boincwrap init {app}` drafts one")
-    raise typer.Exit(0 if command.check(loaded, as_json) else 1)
+    sys.exit(0 if command.check(loaded, as_json) else 1)
 
 
 @cli.command()
-def triage(
-    sources: Annotated[list[str], typer.Argument(help="Logs, folders, table exports or links.")],
-    as_json: JsonOption = False,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")] = None,
-) -> None:
-    """Group the failures among many results by their cause."""
+@click.argument("sources", nargs=-1, required=True)
+@_json
+@click.option("--html", type=click.Path(path_type=Path, dir_okay=False), help="Also write a page.")
+def triage(sources: tuple[str, ...], as_json: bool, html: Path | None) -> None:
+    """Group the failures among many results by their cause.
+
+    SOURCES are stderr files, folders, exports of the result table, and result.php links.
+    """
     from boincwrap_tools.triage import command
 
     _require_folders(html=html and html.parent)
@@ -145,14 +138,15 @@ def triage(
 
 
 @cli.command(context_settings={"ignore_unknown_options": True})  # a code may be negative
+@click.argument("code_or_cause")
 def explain(code_or_cause: str) -> None:
-    """Say what an exit code or a cause means, and what to do about it."""
+    """Say what an exit code or a cause means."""
     from boincwrap_tools import explain as explaining
 
     print(explaining.explain(code_or_cause))
 
 
-def _named_paths(pairs: list[str]) -> dict[str, Path]:
+def _named_paths(pairs: tuple[str, ...]) -> dict[str, Path]:
     found = {}
     for pair in pairs:
         name, _, path = pair.partition("=")
@@ -177,7 +171,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        cli(prog_name="boincwrap")
+        cli(prog_name="boincwrap", windows_expand_args=False)
     except (UserError, OSError) as error:
         print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
         sys.exit(USAGE_ERROR if isinstance(error, UserError) else 1)

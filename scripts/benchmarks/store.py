@@ -29,7 +29,8 @@ def stock_task(archive, slot):
     slot.mkdir()
     os.sync()
     before, started = written(), time.time()
-    script = 'cp "$0" env.tar.gz && tar xf env.tar.gz && bin/python bin/conda-unpack && bin/python -c "$1"'
+    script = 'cp "$0" env.tar.gz && tar xf env.tar.gz && bin/python bin/conda-unpack'
+    script += ' && bin/python -c "$1"'
     subprocess.run(["sh", "-c", script, archive, FIRST_LINE], cwd=slot, check=True)
     return float((slot / "out").read_text()) - started, files.size(slot), written() - before
 

@@ -12,9 +12,10 @@ from support.tasks import ROOT, TORCH, Workshop, boincwrap, write_app, write_fil
 
 WORKER_HEAVY = """
 import multiprocessing, time, torch
+from torch import nn
 
 def act(pipe):
-    policy = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 256))
+    policy = nn.Sequential(nn.Linear(256, 256), nn.Tanh(), nn.Linear(256, 256))
     seen = torch.randn(32, 256)
     while pipe.recv():
         with torch.no_grad():
@@ -25,7 +26,7 @@ if __name__ == "__main__":
     pipes = [multiprocessing.Pipe() for _ in range(8)]
     for _, theirs in pipes:
         multiprocessing.Process(target=act, args=[theirs]).start()
-    learner, seen, started = torch.nn.Linear(256, 256), torch.randn(64, 256), time.process_time()
+    learner, seen, started = nn.Linear(256, 256), torch.randn(64, 256), time.process_time()
     for step in range(300):
         for ours, _ in pipes:
             ours.send(True)

@@ -9,7 +9,7 @@ from benchmarks import Row
 from boincwrap.diagnose.summary import Summary
 from boincwrap.job import MB
 
-FRAME = '  File "/var/lib/boinc/slots/{}/lib/python3.9/site-packages/lib/m{}.py", line 9, in f\n    g()\n'
+FRAME = '  File "/boinc/slots/{}/lib/python3.9/site-packages/lib/m{}.py", line 9, in f\n    g()\n'
 ERRORS = "BrokenPipeError: [Errno 32] x", "OSError: [Errno 28] x", "KeyError: 'k'", "MemoryError"
 # Through a small process, since our own memory would count in the peak of one that we forked.
 PEAK_OF = """

@@ -12,7 +12,8 @@ WINDOWS = r"D:\Mes données\slots\12\train.py", r"D:\Mes données\slots\12\Lib\m
 
 def traceback(error, paths=LINUX, source="step()", line=7):
     return (
-        f'Traceback (most recent call last):\n  File "{paths[0]}", line {line}, in main\n    {source}\n'
+        "Traceback (most recent call last):\n"
+        f'  File "{paths[0]}", line {line}, in main\n    {source}\n'
         f'  File "{paths[1]}/connection.py", line {len(paths[1])}, in _recv\n    raise\n{error}\n'
     )
 
@@ -29,7 +30,8 @@ def read(output, status=1, **conditions):
 
 OLD_OOM = (
     "RuntimeError: CUDA out of memory. Tried to allocate 20.00 MiB (GPU 0; 31.75 GiB total "
-    "capacity; 622.00 MiB already allocated; 3.50 MiB free; 640.00 MiB reserved in total by PyTorch)"
+    "capacity; 622.00 MiB already allocated; 3.50 MiB free; "
+    "640.00 MiB reserved in total by PyTorch)"
 )
 NEW_OOM = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 10.00 GiB. GPU 0 has a total "
@@ -127,7 +129,7 @@ def test_a_job_too_big_for_the_card_fails_at_once():
 
 
 def test_an_unsupported_card_is_named_with_the_builds_architectures():
-    warning = "RTX 5090 with CUDA capability sm_120 is not compatible.\nThe install supports sm_50 sm_90.\n"
+    warning = "RTX with CUDA capability sm_120 is not compatible.\nIt supports sm_50 sm_90.\n"
     found = read(warning + traceback("RuntimeError: CUDA error: no kernel image is available"))
     assert "sm_120" in found.detail
     assert "sm_90" in found.detail

@@ -90,7 +90,8 @@ def test_inputs_are_private_copies_that_last_across_restarts(workshop):
 def test_an_archive_is_unpacked_once(workshop):
     task = workshop.task(
         scripts.FIRST
-        + "open('d/f', 'a').write('+')\nif first: open('started', 'w'); __import__('time').sleep(99)\n"
+        + "import time\nopen('d/f', 'a').write('+')\n"
+        + "if first: open('started', 'w'); time.sleep(99)\n"
         + "open('out', 'w').write(open('d/f').read())",
         app={"inputs": [{"name": "in.zip", "unpack": True}]},
         files={"samples/in.zip": zipped({"d/f": "x"})},

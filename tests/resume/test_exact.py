@@ -43,19 +43,24 @@ safetensors.torch.save_file(model.state_dict(), "out")
 """
 
 LIGHTNING = """
-import time, torch, safetensors.torch, boinctask
+import os, signal, sys, torch, safetensors.torch, boinctask
 import {package} as L
+from torch import nn
 from boinctask.lightning import BoincCallback
 
 class Model(L.LightningModule):
     def __init__(self):
         super().__init__()
-        self.net = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Dropout(), torch.nn.Linear(16, 1))
+        self.net = nn.Sequential(nn.Linear(8, 16), nn.Dropout(), nn.Linear(16, 1))
 
     def training_step(self, batch):
-        time.sleep(0.03)
+        if str(self.global_step) in sys.argv:
+            os.kill(os.getpid(), signal.SIGTERM)  # it saves, stops and is started again
         print(self.global_step, file=open("steps", "a"))
         return torch.nn.functional.mse_loss(self.net(batch[0]), batch[1])
+
+    def validation_step(self, batch):
+        print("validated", file=open("steps", "a"))
 
     def configure_optimizers(self):
         optimizer = torch.optim.Adam(self.parameters())
@@ -65,8 +70,9 @@ torch.manual_seed(0)
 data = torch.utils.data.TensorDataset(torch.randn(160, 8), torch.randn(160, 1))
 loader = torch.utils.data.DataLoader(data, batch_size=8, shuffle=True)
 model = Model()
-trainer = L.Trainer(max_epochs=6, accumulate_grad_batches=2, logger=False, callbacks=[BoincCallback()])
-trainer.fit(model, {loader})
+callbacks = [BoincCallback()]
+trainer = L.Trainer(max_epochs=4, accumulate_grad_batches=2, logger=False, callbacks=callbacks)
+trainer.fit(model, {loader}, [1])
 safetensors.torch.save_file(model.state_dict(), "out")
 """
 
@@ -76,9 +82,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from boinctask.sb3 import BoincCallback
 
-model = {model}
+SMALL = {{'net_arch': [8]}}
+model = sb3.{model}
 model.learn({steps}, callback=BoincCallback())
-safetensors.torch.save_file({{k: v.contiguous() for k, v in model.policy.state_dict().items()}}, "out")
+weights = {{name: each.contiguous() for name, each in model.policy.state_dict().items()}}
+safetensors.torch.save_file(weights, "out")
 """
 
 
@@ -167,10 +175,11 @@ def test_a_supervised_app_after_30_quits_and_kills(workshop):
 def test_lightning(workshop, package, loader):
     script = LIGHTNING.format(package=package, loader=loader)
     clean, rough = (
-        workshop.task(script, LIBRARIES, app={"outputs": ["out", "steps"]}) for _ in range(2)
+        workshop.task(script, LIBRARIES, app={"outputs": ["out", "steps"]}, args=stops)
+        for stops in ([], ["9", "14", "29"])  # an epoch has 10 steps
     )
     clean.run()
-    run_interrupted(rough, ["quit"] * 2)
+    assert rough.run().restarts == 3
     assert rough.output("steps") == clean.output("steps")
     # A plain loader starts its epoch's order anew.
     assert (outputs(rough) == outputs(clean)) == (loader != "loader")
@@ -180,12 +189,12 @@ def test_lightning(workshop, package, loader):
     ("model", "steps"),
     [
         (
-            "sb3.PPO('MlpPolicy', VecNormalize(make_vec_env('CartPole-v1', 2)), n_steps=64, seed=1)",
+            "PPO('MlpPolicy', VecNormalize(make_vec_env('CartPole-v1', 2)), n_steps=64, seed=1)",
             2560,
         ),
-        ("sb3.DQN('MlpPolicy', 'CartPole-v1', target_update_interval=100, seed=1)", 3000),
+        ("DQN('MlpPolicy', 'CartPole-v1', target_update_interval=100, seed=1)", 3000),
         (
-            "sb3.SAC('MlpPolicy', 'Pendulum-v1', batch_size=8, policy_kwargs={'net_arch': [8]}, seed=1)",
+            "SAC('MlpPolicy', 'Pendulum-v1', batch_size=8, policy_kwargs=SMALL, seed=1)",
             500,
         ),
     ],

@@ -72,7 +72,8 @@ def test_mistakes_are_named(text, words):
 
 
 def test_options():
-    words = "--nthreads 3 --sporadic --trickle 5 --use_tstp --device 1 --passthrough_child -x --use_tstp"
+    words = "--nthreads 3 --sporadic --trickle 5 --use_tstp --device 1"
+    words += " --passthrough_child -x --use_tstp"
     own, passed = adopt.parse_arguments(words.split())
     assert (own.nthreads, own.device, own.trickle_seconds, own.use_tstp) == (3, 1, 5, True)
     assert (own.rest, passed) == (("--sporadic",), ("-x", "--use_tstp"))

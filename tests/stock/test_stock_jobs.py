@@ -54,7 +54,7 @@ def test_a_time_limit_ends_a_step_as_a_success(workshop):
 
 
 def test_use_tstp_lets_a_program_catch_the_suspension(workshop):
-    line = shell('trap "touch caught" TSTP; touch started; while :; do :; done')
+    line = shell('trap ": > caught" TSTP; : > started; while :; do :; done')
     task = job(workshop, line, args=["--use_tstp"]).start()
     task.until((task.folder / "started").exists)
     task.launch.send("suspend")
@@ -180,3 +180,11 @@ def test_init_drafts_the_app_toml_for_a_job_of_gpugrids_shape(workshop):
     after.succeed()
     results = [stock_jobs.unzipped(task.slot.outputs()["output.zip"]) for task in (before, after)]
     assert results == [{"result.txt": "0 a & b 1 0.5"}] * 2
+
+
+def test_a_file_that_is_no_program_or_a_missing_stdin_is_named(workshop):
+    task = job(workshop, shell("true") + "<stdin_filename>absent</stdin_filename>")
+    assert task.run(computation_deadline=1).detail.endswith("/absent'")
+    text = "<job_desc><task><application>job.xml</application></task></job_desc>"
+    task = workshop.task_of(write_files(workshop.folder / "other", {"job.xml": text}))
+    assert task.run(computation_deadline=1).cause == "bad-environment"

@@ -1,10 +1,12 @@
 """The store under real launchers: sharing, healing, eviction and full disks."""
 
+import io
 import json
 import os
 import random
 import re
 import shutil
+import tarfile
 import time
 
 import pytest
@@ -291,3 +293,35 @@ def test_a_disk_that_fills_while_delivering_leaves_no_part_and_trains_once(works
     assert os.system(f"mount -o remount,size=500m '{disk.path}'") == 0
     task.succeed()
     assert task.output("runs") == "x"
+
+
+def test_damage_that_another_task_has_repaired_is_still_no_fault_of_the_app(workshop, project):
+    script = (
+        scripts.FIRST
+        + """
+import time
+while first and os.path.exists(os.__file__): open("started", "w").close(); time.sleep(0.05)
+open("noticed", "w").close()
+while first and not os.path.exists(os.__file__): time.sleep(0.05)
+if first: raise FileNotFoundError
+"""
+    )
+    task = workshop.task(script + scripts.QUICK, project=project).start()
+    task.until("started")
+    (environments(project)[0] / "lib/python3.12/os.py").unlink()
+    task.until("noticed")
+    workshop.task(scripts.QUICK, project=project).succeed()
+    assert task.wait().kind == "success"
+
+
+def test_an_input_that_fills_the_disk_as_it_unpacks_leaves_no_part(workshop, small_disk):
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
+        (info := tarfile.TarInfo("zeros")).size = 100 * MB
+        tar.addfile(info, io.BytesIO(bytes(info.size)))
+    options = {"app": {"inputs": [{"name": "in", "unpack": True}]}, "run": {"max_restarts": 0}}
+    task = workshop.task(
+        slot=small_disk(100).path / "slot", files={"samples/in": archive.getvalue()}, **options
+    )
+    assert task.run().cause == "disk-full"
+    assert not os.listdir(task.work)

@@ -66,7 +66,7 @@ def test_a_broken_pipe_is_a_symptom(workshop, method, fault, cause, words):
         ("subprocess.run(['sh', '-c', 'kill -9 $$'], check=True)", "worker-died", "sh was killed"),
         ("subprocess.run(['false'], check=True)", "app-error", "CalledProcessError"),
         (
-            "subprocess.run([sys.executable, '-c', 'import nope'], check=True, capture_output=True)",
+            "subprocess.run([sys.executable, '-c', 'import nope'], check=True, stderr=-1)",
             "bad-environment",
             "No module named 'nope'",
         ),
@@ -264,3 +264,26 @@ def test_a_driver_that_only_warns_is_gpu_unavailable(workshop):
     assert (ending.kind, task.summary.cause) == ("postponed", "gpu-unavailable")
     assert "restart the computer" in ending.reason
     assert (task.folder / "boinc_temporary_exit").read_text().endswith("\nnotice\n")
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("worker.start(), worker.join(), sys.exit(1)", "worker-died"),
+        ("subprocess.run(['false'])", "bad-output"),
+        (
+            "thread.start(), thread.join(), worker.start(), worker.join()\nraise BrokenPipeError",
+            "worker-died",
+        ),
+        ("try: import nope\nexcept ImportError: raise ValueError", "app-error"),
+        ("threading.stack_size(1 << 46), thread.start()", "out-of-memory"),
+        ("open('/proc/self/mem', 'rb').read(1)", "host-incompatible"),  # a real EIO
+    ],
+)
+def test_which_of_several_troubles_is_the_cause(workshop, body, cause):
+    script = f"""
+        import multiprocessing, os, signal, subprocess, sys, threading
+        worker = multiprocessing.Process(target=lambda: {KILL})
+        thread = threading.Thread(target=lambda: 1 / 0)
+    """
+    assert failure(workshop, textwrap.dedent(script) + body)[1].cause == cause

@@ -5,6 +5,9 @@ import time
 
 import pytest
 
+from boincwrap import layout
+from boincwrap.state import State
+from boincwrap.supervise.policy import History
 from support import scripts
 
 HANG = {"stall_seconds": 2, "max_restarts": 0}
@@ -145,8 +148,8 @@ def test_being_starved_of_cpu_is_no_hang(workshop):
 
 @pytest.mark.slow
 def test_a_script_that_has_returned_but_idles_is_a_success_after_30_s(workshop):
-    script = f"import threading\nthreading.Thread(target=threading.Event().wait).start()\n{scripts.QUICK}"
-    found = workshop.task(script).run()
+    script = "import threading\nthreading.Thread(target=threading.Event().wait).start()\n"
+    found = workshop.task(script + scripts.QUICK).run()
     assert found.outcome == "success"
     assert 30 <= found.seconds < 60
 
@@ -154,3 +157,33 @@ def test_a_script_that_has_returned_but_idles_is_a_success_after_30_s(workshop):
 def test_a_thread_cannot_keep_a_failed_script_alive(workshop):
     script = "import threading\nthreading.Thread(target=threading.Event().wait).start()\n1 / 0"
     assert "ZeroDivisionError" in workshop.task(script).run().detail
+
+
+def test_a_crash_while_python_shuts_down_loses_no_finished_work(workshop):
+    task = workshop.task(
+        "import atexit, os\natexit.register(os.abort)\nf = open('out', 'w')\nf.write('all')"
+    )
+    assert task.succeed() == "all"
+    assert task.summary.notes == ("after it had returned, the script was killed by SIGABRT",)
+
+
+def test_a_crash_in_a_thread_that_outlives_the_script_is_a_crash(workshop):
+    script = f"import os, threading\nthreading.Timer(0.5, os.abort).start()\n{scripts.QUICK}"
+    assert workshop.task(script, run=HANG).run().cause == "crash"
+
+
+def test_work_after_a_break_needs_no_progress(workshop):
+    script = "import time, boinctask\nfor step in boinctask.steps(9):\n    if step: break\n"
+    script += "end = time.time() + 5\nwhile time.time() < end: pass\n"
+    assert workshop.task(script + scripts.QUICK, run=HANG).succeed() == "done"
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(3000, "failure"), (4000, "success")])
+def test_without_progress_an_hours_checkpointed_run_resets_the_count(workshop, seconds, outcome):
+    script = scripts.FIRST + "open('state', 'w').close()\nif first: os.abort()\n" + scripts.QUICK
+    task = workshop.task(script, run={"checkpoint_file": "state", "max_restarts": 1})
+    before = State(
+        task.slot.record.result_name, seconds=seconds, history=History(restarted=("crash",))
+    )
+    before.save(task.folder / layout.STATE)
+    assert task.run().outcome == outcome

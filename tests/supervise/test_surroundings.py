@@ -14,12 +14,14 @@ def threads():
     return os.environ["OMP_NUM_THREADS"]
 
 if __name__ == "__main__":
-    workers = [multiprocessing.get_context(m).Pool(1).apply(threads) for m in ("fork", "spawn", "forkserver")]
+    contexts = map(multiprocessing.get_context, ("fork", "spawn", "forkserver"))
+    workers = [context.Pool(1).apply(threads) for context in contexts]
     show = [sys.executable, "-c", "import os; print(os.environ['OMP_NUM_THREADS'], end='')"]
     workers.append(subprocess.check_output(show, text=True))
+    chosen = os.environ | {"OMP_NUM_THREADS": "7"}
     json.dump({
         "env": dict(os.environ), "path": sys.path, "workers": workers, "tmp": tempfile.gettempdir(),
-        "own_choice": subprocess.check_output(show, text=True, env=os.environ | {"OMP_NUM_THREADS": "7"}),
+        "own_choice": subprocess.check_output(show, text=True, env=chosen),
         "nice": os.nice(0), "policy": os.sched_getscheduler(0), "stdin": sys.stdin.read(),
         "threads": boinctask.threads(), "device": boinctask.device(),
     }, open("out", "w"))
@@ -115,7 +117,8 @@ def test_torch_and_numpy_keep_to_the_budget_in_the_script_and_its_workers(worksh
         if __name__ == "__main__":
             torch.set_num_interop_threads(5)
             own = pools()
-            fork, spawn = (multiprocessing.get_context(m).Pool(1).apply(pools) for m in ("fork", "spawn"))
+            contexts = map(multiprocessing.get_context, ("fork", "spawn"))
+            fork, spawn = (context.Pool(1).apply(pools) for context in contexts)
             json.dump([own, fork[:2], spawn], open("out", "w"))
     """
     assert json.loads(workshop.task(script, TORCH).succeed(ncpus=2)) == [

@@ -133,7 +133,7 @@ class Boinc:
         return processes_in(self.data / "slots", patience)
 
     def report(self, name):
-        """The task's exit status, its state (5 is uploaded) and its summary, as the server got them."""
+        """The exit status, state (5 is uploaded) and summary that the server got."""
         self.wait_for((self.server / "reports" / name).exists)
         text = (self.server / "reports" / name).read_text()
         status, state = (

@@ -38,7 +38,8 @@ for step in range(start, int(open("steps").read())):
     open("progress", "w").write(str((step + 1) / int(open("steps").read())))
     open("restart.tmp", "w").write(str(step + 1))
     os.replace("restart.tmp", "restart.chk")
-open("result.txt", "w").write(f"{start} {os.environ['GREETING']} {os.environ['OMP_NUM_THREADS']} {sys.argv[2]}")
+seen = start, os.environ["GREETING"], os.environ["OMP_NUM_THREADS"], sys.argv[2]
+print(*seen, end="", file=open("result.txt", "w"))
 """
 
 PIPELINE = """\ufeff<!-- no declaration, a BOM and CRLF -->

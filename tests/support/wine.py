@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import struct
 import subprocess
 
 from boincwrap_tools import platforms
@@ -11,6 +12,21 @@ from support.tasks import ROOT
 
 def windows_path(path):
     return "Z:" + str(path).replace("/", "\\")
+
+
+def forwarding_dll(function, target):
+    """A DLL with no code, whose one export stands for another DLL's."""
+    base = 0x200
+    names = function.encode() + b"\0"
+    exports = struct.pack("<12x7I", base + 50, 1, 1, 1, base + 40, base + 44, base + 48)
+    exports += struct.pack("<IIH", base + 50 + len(names), base + 50, 0) + names + target.encode()
+    header = b"MZ".ljust(60, b"\0") + struct.pack("<I4sHH12xHH", 64, b"PE", 0x8664, 1, 240, 0x2022)
+    header += struct.pack(
+        "<H22xQII8xH6xII4xHH36xI", 0x20B, 1 << 32, base, base, 6, 2 * base, base, 3, 0x100, 16
+    )
+    header += struct.pack("<II120x", base, base)
+    header += struct.pack("<8s4I12xI", b".edata", base, base, base, base, 0xC0000040)
+    return header.ljust(base, b"\0") + exports.ljust(base, b"\0")
 
 
 class Wine:
@@ -39,6 +55,10 @@ class Wine:
         }
         self._wine("wineboot", "-i")
         self._wine("winecfg", "-v", "win10")
+        # Every program built with a recent Rust, such as uv, needs this DLL, which Wine 8 lacks.
+        missing = folder / "drive_c/windows/system32/bcryptprimitives.dll"
+        if not missing.exists():
+            missing.write_bytes(forwarding_dll("ProcessPrng", "advapi32.SystemFunction036"))
 
     def python(self, *args, **options):
         return self._wine(self._python / "python.exe", "-B", *args, **options)

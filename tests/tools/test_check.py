@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from support.http import serving
 from support.tasks import ROOT, boincwrap
+from support.web import serving
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +43,8 @@ def test_the_reference_app_passes_everything(tmp_path):
     (app / "samples/config.json").write_text('{"total_steps": 25000}')
     before = (app / "app.toml").read_text()
     report, _ = check(app)
-    assert {each["status"] for each in report["checks"]} == {"pass"}, report["checks"]
+    assert [each for each in report["checks"] if each["status"] != "pass"] == []
+    assert len(report["checks"]) == 15
     assert report["suggested"]["memory_mb"] > report["measured"]["memory_bytes"] / 2**20 > 200
     assert (app / "app.toml").read_text() == before
 

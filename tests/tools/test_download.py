@@ -7,7 +7,7 @@ from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack import download
 from support import prefixes, scripts
-from support.http import serving
+from support.web import serving
 
 DATA = random.Random(0).randbytes(1 << 20)
 SHA256 = hashlib.sha256(DATA).hexdigest()

@@ -23,7 +23,8 @@ import os, ssl, subprocess, sys, sysconfig
 assert ssl.get_default_verify_paths().openssl_cafile == sys.prefix + "/ssl/cert.pem"
 assert sysconfig.get_config_var("BINDIR") == sys.prefix + "/bin"
 subprocess.run(["pydoc3", "len"], check=True)
-open("out", "w").write(" ".join(os.environ.get(name, "-") for name in ("SET", "STATE", "OMP_NUM_THREADS")))
+names = "SET", "STATE", "OMP_NUM_THREADS"
+open("out", "w").write(" ".join(os.environ.get(name, "-") for name in names))
 """
 LOCAL_PACKAGE = {
     "tool/pyproject.toml": """
@@ -65,7 +66,8 @@ def test_what_the_server_gets(tmp_path):
     out = write_files(
         tmp_path / "out",
         {
-            "plan_class_spec.xml": "<plan_classes><!-- ours --><plan_class><name>old</name></plan_class></plan_classes>"
+            "plan_class_spec.xml": "<plan_classes><!-- ours -->"
+            "<plan_class><name>old</name></plan_class></plan_classes>"
         },
     )
     report = pack(app, out)
@@ -286,6 +288,7 @@ def test_from_a_conda_pack_archive(workshop, prefix, kind):
         "1",
         "--exclude",
         "lib/libpython*",
+        "-j2",
         *["--zip-symlinks"] * (kind == "zip"),
     ]
     archive = prefixes.conda_packed(prefix, workshop.folder / f"env.{kind}", *options)

@@ -66,7 +66,8 @@ def test_it_exits_with_the_tasks_code_and_a_mended_script_runs_in_the_same_slot(
 
 
 def test_inputs_and_ncpus_reach_the_script(workshop, tmp_path):
-    script = "import boinctask\nopen('out', 'w').write(open('a').read() + open('b').read() + str(boinctask.threads()))"
+    script = "import boinctask\nopen('out', 'w').write(open('a').read() + open('b').read() + "
+    script += "str(boinctask.threads()))"
     app = workshop.app(
         script, app={"inputs": ["a", "b"]}, files={"samples/a": "A", "samples/b": "B", "c": "C"}
     )
@@ -86,7 +87,8 @@ def test_the_task_quits_if_run_itself_is_killed(workshop, tmp_path):
 
 @pytest.mark.slow
 def test_it_waits_out_a_postponement(workshop):
-    script = f"{scripts.FIRST}import boinctask\nif first: raise boinctask.Postpone('soon')\n{scripts.QUICK}"
+    script = f"{scripts.FIRST}import boinctask\nif first: raise boinctask.Postpone('soon')\n"
+    script += scripts.QUICK
     result = boincwrap("run", workshop.app(script), "--project-dir", workshop.project)
     assert (result.returncode, "Waiting 60 s" in result.stderr) == (0, True)
 

@@ -8,8 +8,8 @@ import pytest
 
 from boincwrap.diagnose.summary import Summary
 from boincwrap_tools.triage import pages
-from support.http import serving
 from support.tasks import boincwrap, write_files
+from support.web import serving
 
 STOCK = """<core_client_version>7.20.2</core_client_version>
 <![CDATA[
@@ -107,11 +107,11 @@ def test_an_export(tmp_path, export):
     assert [(g["cause"], g["count"], g["follows"], g["where"]) for g in report["groups"]] == [
         ("worker-died", 20, "platform", ["windows_x86_64"]),
         ("app-error", 13, "app version", ["4.04"]),
-        ("crash", 7, "everyone", []),
+        ("crash", 8, "everyone", []),
         ("disk-full", 6, "hosts", ["7"]),
     ]
     assert report["recovered"] == {"tasks": 1, "causes": {"crash": 1}}
-    assert (report["results"], report["groups"][0]["share"]) == (120, round(20 / 46, 4))
+    assert (report["results"], report["groups"][0]["share"]) == (120, round(20 / 47, 4))
     assert "\\slots\\3\\new" in report["groups"][0]["example"]["stderr"]
 
 
@@ -161,7 +161,7 @@ def test_strangers_text_stays_text(tmp_path):
         "triage", write_files(tmp_path / "logs", logs), "--html", tmp_path / "page.html"
     )
     page = (tmp_path / "page.html").read_text()
-    assert not any(word in page for word in ("<script", "<img", "\x1b", "http"))
+    assert not any(word in page for word in ("<script", "<img", "\x1b", "://"))
     assert "&lt;script&gt;" in page
     assert "[red]" in result.stdout
     assert not set(result.stdout) & set("\x1b\x07\u202e")

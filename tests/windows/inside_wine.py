@@ -55,7 +55,8 @@ def test_success_and_surroundings(task_of):
         import ctypes, json, os, sqlite3, ssl, sys
         kernel32 = ctypes.windll.kernel32
         priority = kernel32.GetPriorityClass(ctypes.c_void_p(-1))
-        json.dump([sys.argv[1:], priority, kernel32.GetErrorMode(), dict(os.environ)], open("out", "w"))
+        seen = sys.argv[1:], priority, kernel32.GetErrorMode(), dict(os.environ)
+        json.dump(seen, open("out", "w"))
         """,
         "a b",
         "--nthreads",
@@ -125,13 +126,16 @@ def test_a_hang_is_dumped(task_of):
 def test_a_killed_main_program_leaves_nothing(task_of):
     task = task_of("""
         import os, subprocess, sys, time
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"], creationflags=8)
-        open("pids", "w").write(f"{os.getppid()} {os.getpid()} {child.pid}")
+        sleep = [sys.executable, "-c", "import time; time.sleep(600)"]
+        child = subprocess.Popen(sleep, creationflags=subprocess.DETACHED_PROCESS)
+        open("pids", "w").write(f"{os.getpid()} {child.pid}")
         open("started", "w").close()
         time.sleep(600)
     """).start()
     task.until("started", 120)
     pids = set(map(int, (task.work / "pids").read_text().split()))
+    pids |= {each.pid for each in psutil.Process(task.launch.process.pid).children()}
+    assert len(pids) == 3
     assert pids <= set(psutil.pids())
     task.launch.process.kill()
     wait_for(lambda: not pids & set(psutil.pids()), 5)

@@ -1,8 +1,10 @@
 """Packs for Windows here, and runs the result under Wine."""
 
 import json
+import os
 import shutil
 
+import platformdirs
 import pytest
 
 from support.tasks import ROOT, boincwrap, write_app, write_files
@@ -51,7 +53,7 @@ def test_the_unit_tests(wine):
 
 def test_the_packed_exe(wine, tmp_path):
     app = {"entrypoint": "script.py", "inputs": ["script.py"], "allow_unsigned_code": True}
-    run = {"stall_seconds": 20, "max_restarts": 1}
+    run = {"stall_seconds": 12, "max_restarts": 1}
     version = pack(write_app(tmp_path / "app", app=app, run=run), tmp_path / "out")
     run_pytest(wine, "windows/inside_wine.py", PACKED_VERSION=windows_path(version))
 
@@ -77,13 +79,21 @@ def test_the_reference_app_trains(wine, tmp_path):
 
 
 def test_the_tools_work_there(wine, tmp_path):
-    write_app(tmp_path / "app", SHORT_APP)
+    # Wine cannot verify a conda channel's certificate, so the lock and the packages come from here.
+    pack(write_app(tmp_path / "app", SHORT_APP), tmp_path / "here")
+    variables = {
+        "RATTLER_CACHE_DIR": windows_path(platformdirs.user_cache_path("rattler") / "cache")
+    }
+    if "SSL_CERT_FILE" in os.environ:
+        variables["SSL_CERT_FILE"] = windows_path(os.environ["SSL_CERT_FILE"])
     for command in (
         ["pack", "app", "--out", "packed"],
         ["run", "app", "--out", "."],
         ["check", "app"],
     ):
-        result = wine.python("-m", "boincwrap_tools", *command, cwd=tmp_path, network=True)
+        result = wine.python(
+            "-m", "boincwrap_tools", *command, cwd=tmp_path, network=True, variables=variables
+        )
         assert result.returncode == 0, result.stdout
     assert (tmp_path / "out").read_text() == "4950"
     assert list(tmp_path.glob("packed/apps/test/1.00/windows_x86_64__mt4/*.exe"))

@@ -31,6 +31,10 @@ class Batches:
         self._served = 0
         self._stream: Iterator[Any] | None = None
 
+    def __len__(self) -> int:
+        """The batches in one epoch."""
+        return len(self._loader)
+
     def __iter__(self) -> Batches:
         return self
 

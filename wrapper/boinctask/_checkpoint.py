@@ -48,7 +48,7 @@ class Checkpoint:
         self._least_interval = 0.0
         self._sigterm = _SigtermRequest()
         progress(self._fraction, 1)
-        self._listen(not self._finished)
+        self._listen()
 
     def step(self, done: float, total: float) -> None:
         """Mark a safe point: report progress, save if it is time, and exit if asked to stop."""
@@ -67,8 +67,7 @@ class Checkpoint:
                 _task.emit(Stopped(self._fraction))
                 raise SystemExit(0)
             if ending:
-                self._finished = True
-                self._listen(False)
+                self._finish()
 
     def save(self) -> None:
         """Save now. Call it only where the state is whole."""
@@ -80,13 +79,19 @@ class Checkpoint:
         self._least_interval = _RUN_PER_SAVE * (self._saved_at - started)
         _task.emit(Saved(self._saved_at - started))
 
-    def _listen(self, listening: bool) -> None:
-        """While nobody listens there is nothing to save, and the launcher stops us by signal."""
-        board[LISTENING] = listening
-        if listening:
-            self._sigterm.install()
-        else:
+    def _listen(self) -> None:
+        """Once the loop is over there is nothing to save, and the launcher stops us by signal."""
+        if not self._storage:
+            return
+        board[LISTENING] = not self._finished
+        if self._finished:
             self._sigterm.remove()
+        else:
+            self._sigterm.install()
+
+    def _finish(self) -> None:
+        self._finished = True
+        self._listen()
 
 
 class _SigtermRequest:
@@ -137,6 +142,6 @@ def steps(n_or_range: int | range, /, **state: Any) -> Iterable[int]:
                 done[0] += 1
                 checkpoint.step(done[0], len(numbers))
         finally:
-            checkpoint._listen(False)  # also after a `break`
+            checkpoint._finish()  # also after a `break`
 
     return remaining()

@@ -76,7 +76,10 @@ class Storage:
         self._partial.unlink(missing_ok=True)
         faults: list[str] = []
         for path in filter(Path.exists, (self._newest, self._older)):
-            fault = self._fault(path)
+            try:
+                fault = self._fault(path)
+            except OSError as error:
+                fault = f"could not be read ({error.strerror})"
             if fault is None:
                 if faults:
                     _task.emit(Note(f"{faults[0]}; resumed from the older one"))

@@ -93,6 +93,7 @@ class Returned(NamedTuple):
     """The entrypoint is over, though threads or exit handlers may keep its process alive."""
 
     status: int
+    alone: bool = False  # no thread or worker that Python would wait for is still at work
 
 
 class Saved(NamedTuple):

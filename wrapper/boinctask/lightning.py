@@ -39,6 +39,7 @@ class BoincCallback(Callback):  # type: ignore[misc]
         self._last_step = trainer.global_step
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._checkpoint._listen()  # again: Lightning's own SIGTERM handler would exit unsaved
         # global_step counts every optimizer's steps. With no known end, progress stays at 0.
         total = trainer.estimated_stepping_batches
         if total != trainer.max_steps:
@@ -46,11 +47,22 @@ class BoincCallback(Callback):  # type: ignore[misc]
         self._total = total if total > 0 else float("inf")
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        # Only just after an optimizer's step, since accumulated gradients are not state.
-        if self._last_step < trainer.global_step < self._total:
-            self._last_step = trainer.global_step
-            self._checkpoint.step(trainer.global_step, self._total)
+        # Only just after an optimizer's step, since accumulated gradients are not state. From an
+        # epoch's last batch Lightning resumes with wrong counts, and skips the epoch's end.
+        if trainer.global_step > self._last_step and not trainer.is_last_batch:
+            self._safe_point(trainer)
         alive()
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        if trainer.global_step > self._last_step:
+            # As Lightning is about to: with the last epoch's count, a resume would skip this one.
+            trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
+            self._safe_point(trainer)
+
+    def _safe_point(self, trainer: Any) -> None:
+        self._last_step = trainer.global_step
+        if trainer.global_step < self._total:
+            self._checkpoint.step(trainer.global_step, self._total)
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
         alive()

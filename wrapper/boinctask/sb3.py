@@ -42,7 +42,10 @@ class BoincCallback(BaseCallback):  # type: ignore[misc]
         if (normalizer := model.get_vec_normalize_env()) is not None:
             kept = vars(normalizer).keys() & {"obs_rms", "ret_rms", "returns", "old_obs"}
             state["normalizer"] = variables(normalizer, *kept)
-        self._checkpoint = Checkpoint({**state, **self._state})
+        self._ended_at: list[int] = []
+        self._checkpoint = Checkpoint({**state, "end": self._ended_at, **self._state})
+        if self._ended_at:  # another callback may have stopped it early; it must not go on now
+            model.num_timesteps = self._total
 
     def _on_rollout_start(self) -> None:
         """Between rollouts nothing is half collected, and the last update is done."""
@@ -53,6 +56,8 @@ class BoincCallback(BaseCallback):  # type: ignore[misc]
         return True
 
     def _on_training_end(self) -> None:
+        self._ended_at[:] = self._ended_at or [self.model.num_timesteps]
+        self.model.num_timesteps = self._ended_at[0]
         self._checkpoint.step(1, 1)
 
 

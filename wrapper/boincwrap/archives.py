@@ -1,6 +1,7 @@
 """Reads tar (plain, gz, bz2, xz, zst) and zip archives, and writes reproducible zips."""
 
 import contextlib
+import errno
 import functools
 import lzma
 import os
@@ -53,21 +54,30 @@ def unpacked_size(archive: Path) -> int:
 
 
 def extract(archive: Path, folder: Path, pace: Pace, trusted: bool = False) -> list[str]:
-    """Returns the names of the regular files. Only a trusted one may hold links that lead out."""
-    root, written = Path(os.path.realpath(folder)), []
-    try:
+    """Returns the regular files, or leaves none. Only a trusted one's links may lead out."""
+    root = Path(os.path.realpath(folder))
+    written: list[str] = []
+    with _reporting_damage(), contextlib.ExitStack() as undo:
+        undo.callback(lambda: [*map(files.remove, written)])
         for member in _zip_members(archive) if _is_zip(archive) else _tar_members(archive):
             pace()
-            _extract(member, root, pace, trusted)
-            if stat.S_ISREG(member.mode):
-                written.append(member.name)
+            path = _place(member, root, trusted)
+            written += [str(path)] * stat.S_ISREG(member.mode)
+            _extract(member, path, root, pace)
+        undo.pop_all()
+    return written
+
+
+@contextlib.contextmanager
+def _reporting_damage() -> Iterator[None]:
+    try:
+        yield
     except _DAMAGE as error:
         raise BadArchive(f"it is not a whole tar or zip archive ({error})") from error
     except OSError as error:
-        if error.errno is not None:
+        if error.errno not in (None, errno.EEXIST, errno.ENOTDIR):  # None: gzip's and bz2's own
             raise
-        raise BadArchive(f"it is damaged ({error})") from error  # gzip's and bz2's way to say so
-    return written
+        raise BadArchive(f"it is damaged ({error})") from error
 
 
 def _inside(root: Path, name: str) -> Path:
@@ -81,18 +91,22 @@ def _inside(root: Path, name: str) -> Path:
     return parent / path.name
 
 
-def _extract(member: _Member, root: Path, pace: Pace, trusted: bool) -> None:
+def _place(member: _Member, root: Path, trusted: bool) -> Path:
     path = _inside(root, member.name)
     name = path.relative_to(root).as_posix() if path != root else ""
     if not trusted and stat.S_ISLNK(member.mode) and not link_stays_inside(name, member.link):
         raise BadArchive(f"its link {member.name!r} leads outside the folder")
     if not trusted and name.partition("/")[0].lower() == str(layout.OWN):
         raise BadArchive(f"its entry {member.name!r} would land in the launcher's own folder")
+    if not name and not stat.S_ISDIR(member.mode):
+        raise BadArchive("one of its files has no name")
+    return path
+
+
+def _extract(member: _Member, path: Path, root: Path, pace: Pace) -> None:
     if stat.S_ISDIR(member.mode):
         path.mkdir(parents=True, exist_ok=True)
         return
-    if path == root:
-        raise BadArchive("one of its files has no name")
     path.parent.mkdir(parents=True, exist_ok=True)
     files.remove(path)  # never write through a link of the same name
     if stat.S_ISLNK(member.mode):

@@ -99,6 +99,7 @@ class _Launch:
         history = task.state.history
         action = policy.decide(diagnosis, history, task.job.limits.max_restarts, now, deadline)
         task.state.history = history.after(diagnosis, action, now)
+        task.state.last_fault = task.elapsed()
         task.save()
         return action
 

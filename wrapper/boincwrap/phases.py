@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -97,14 +98,14 @@ def look_again(task: Task, diagnosis: Diagnosis) -> Diagnosis:
 
 def _after_checking_environment(task: Task, diagnosis: Diagnosis) -> Diagnosis:
     """A file that changed under the script can cause any error at all."""
-    if not task.has_run or "bad-environment" in task.state.history.restarted:
+    if not task.seals or "bad-environment" in task.state.history.restarted:
         return diagnosis
     repaired = task.provider.provide(thorough=diagnosis.cause.name != "app-error")
-    if not repaired:
+    if task.provider.seals() == task.seals:  # repaired neither by us, nor by another task
         return diagnosis
     _note_repairs(task, repaired)
     advice = "exclude BOINC's data folder from the virus scanner, and check the disk"
-    detail = f"{repaired[0]} of the environment was changed or deleted"
+    detail = f"{repaired[0] if repaired else 'a file'} of the environment was changed or deleted"
     found = finding("bad-environment", detail, "changed", advice, "host")
     return replace(found, symptom=diagnosis.detail, traceback=diagnosis.traceback)
 
@@ -140,7 +141,9 @@ def _check_memory(task: Task) -> None:
 
 def _check_disk_bound(task: Task) -> None:
     bound = task.client.init.rsc_disk_bound
-    if not bound or task.state.inputs_ready:
+    if (
+        not bound or task.state.within_disk_bound
+    ):  # or inputs that are half copied would count twice
         return
     needed = task.measure_slot() + task.provider.bytes_for_slot() + _OWN_BYTES
     needed += transfer.input_bytes(task.job, task.slot)
@@ -148,6 +151,8 @@ def _check_disk_bound(task: Task) -> None:
         detail = f"rsc_disk_bound is {bound:.0f}, and the task needs at least {needed} to start"
         advice = "the project must raise rsc_disk_bound; `boincwrap pack` writes one that fits"
         raise Failure(finding("bad-input", detail, "disk bound", advice))
+    task.state.within_disk_bound = True
+    task.save()
 
 
 def _slot_need(task: Task) -> Need:
@@ -169,13 +174,13 @@ def _note_repairs(task: Task, repaired: list[str]) -> None:
 
 
 def _run_step(task: Task, step: Step, daemons: list[host.ProcessTree]) -> None:
-    task.has_run = True
+    task.seals, started = task.provider.seals(), time.time()
     with _starting(step):
         evidence = Attempt(task, step, daemons).run()
     if evidence.main.status == 0 and evidence.hung_since is None:
         evidence = replace(evidence, missing_output=task.missing_output())
         if not evidence.missing_output:
-            transfer.secure_outputs(task.job, task.work)
+            transfer.secure_results(task.job, task.work, started)
             return
     stacks = evidence.stacks if step.kind != "program" else ""
     raise Failure(diagnose(evidence, task.job.errors), stacks)
@@ -186,7 +191,8 @@ def _starting(step: Step) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOEXEC, errno.ENOTDIR):
+        no_program = error.errno == errno.EACCES and step.kind == "program"
+        if error.errno not in (errno.ENOENT, errno.ENOEXEC, errno.ENOTDIR) and not no_program:
             raise
         detail = f"{step.target} could not be started: {error}"
         advice = "the project must ship the program, with all that it needs, for this platform"

@@ -16,10 +16,12 @@ class State:
     task: str  # the result's name, since a client may reuse a slot that it could not empty
     format: int = FORMAT
     launches: int = 0
+    within_disk_bound: bool = False
     inputs_ready: bool = False
     steps_done: int = 0
     delivered: bool = False
     history: History = field(default_factory=History)
+    last_fault: float = 0  # on the clock of `seconds`
     fraction: float = 0  # at the last checkpoint
     gpu: int | None = None
     cpu: float = 0

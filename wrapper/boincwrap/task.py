@@ -13,7 +13,7 @@ from boincwrap.client.connection import Connection
 from boincwrap.client.init_data import Arguments
 from boincwrap.job import Job
 from boincwrap.store.provider import Provider
-from boincwrap.supervise import surroundings
+from boincwrap.supervise import policy, surroundings
 
 _SLOT_WALK_SHARE = 0.0005  # of the time may go into measuring the slot
 
@@ -32,7 +32,7 @@ class Task:
         self.provider = Provider(slot, client, trees, max(self.threads, 2))
         self.steps = [step for step in job.steps if not step.daemon]
         self.last_output = ""
-        self.has_run = False  # in this launch
+        self.seals: list[int] | None = None  # of the environment that a step last started in
         self.state = self._recall()
         self.fraction = self.state.fraction
         self._before = replace(self.state)
@@ -52,7 +52,7 @@ class Task:
         found = found or state.State(name)
         found.launches += 1
         if found.launches > 1 and found.gpu != self.gpu:
-            found.note(f"the task moved from GPU {found.gpu} to GPU {self.gpu}")
+            found.note(f"the task moved from {_device(found.gpu)} to {_device(self.gpu)}")
         found.gpu = self.gpu
         return found
 
@@ -100,6 +100,9 @@ class Task:
     def checkpointed(self, seconds: float) -> None:
         self.state.checkpoints += 1
         self.state.checkpoint_seconds += seconds
+        is_steady = self.elapsed() - self.state.last_fault > policy.STEADY_SECONDS
+        if is_steady and self.fraction == self.state.fraction:
+            self.state.history = self.state.history.forgiven()
         self.secure_progress()
 
     def secure_progress(self) -> None:
@@ -116,3 +119,7 @@ class Task:
         self.state.suspended_seconds = self._before.suspended_seconds + suspended
         with contextlib.suppress(OSError):
             self.state.save(self.slot / layout.STATE)
+
+
+def _device(gpu: int | None) -> str:
+    return "the CPU" if gpu is None else f"GPU {gpu}"

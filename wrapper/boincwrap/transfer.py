@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import stat
 from pathlib import Path
 
 from boincwrap import files, host, layout
@@ -75,9 +76,20 @@ def missing_output(job: Job, work: Path) -> str:
     return next((each.name for each in absent), "")
 
 
-def secure_outputs(job: Job, work: Path) -> None:
-    """A power cut must not empty them once the training counts as done."""
+def secure_results(job: Job, work: Path, since: float) -> None:
+    """A power cut must not empty what a step has made, once the step counts as done."""
     names = [name for each in job.outputs for name in _sources(each, work)]
+    if job.python is None:  # its programs declare nothing, and may write through any link
+        linked = [links.resolve(work, name) for name in os.listdir(work)]
+        found = [
+            *files.walk(work),
+            *((str(path), path.stat()) for path in linked if path.is_file()),
+        ]
+        names += {
+            path
+            for path, status in found
+            if stat.S_ISREG(status.st_mode) and max(status.st_mtime, status.st_ctime) > since - 2
+        }
     host.sync_tree(work, names)
 
 

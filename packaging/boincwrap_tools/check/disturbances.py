@@ -35,7 +35,7 @@ def suspend_task(rehearsal: Rehearsal) -> bool:
 
 def kill_worker(rehearsal: Rehearsal) -> bool:
     for process in reversed(rehearsal.app_processes()[1:]):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             line = " ".join(process.cmdline())
             if line and not any(helper in line for helper in _HELPERS):
                 process.kill()

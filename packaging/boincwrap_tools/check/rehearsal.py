@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from boinctask import _wire
-from boincwrap import files, layout
+from boincwrap import files, layout, state
 from boincwrap.client import stderr
 from boincwrap.diagnose import summary
 from boincwrap.diagnose.summary import Summary
@@ -43,6 +43,7 @@ class Record:
     complaint: str = ""  # the disturbance's own
     progress: list[tuple[float, float]] = field(default_factory=list)  # each change, with its time
     resumed_at: int = 0  # where in `progress` the disturbance came
+    saved: float = 0  # the fraction at the last checkpoint before it
     ended_at: float = 0
     checkpointed: bool = False  # before the end
     busy_threads: list[int] = field(default_factory=list)
@@ -73,6 +74,8 @@ class Rehearsal:
             while ending is None or ending.kind in ("quit", "again"):
                 if ending:
                     record.resumed_at = len(record.progress)
+                    left = state.load(self.slot.folder / layout.STATE)
+                    record.saved = left.fraction if left else 0
                     self._forget_progress()
                     self.launch = self._launch()
                 ending = self.wait(_POLL_SECONDS * _POLLS_PER_SAMPLE)
@@ -99,7 +102,7 @@ class Rehearsal:
         """The script's first, then its descendants."""
         with contextlib.suppress(psutil.Error):
             for process in psutil.Process(self.launch.process.pid).children(recursive=True):
-                with contextlib.suppress(psutil.Error):
+                with contextlib.suppress(psutil.Error, OSError):
                     if any("_bootstrap" in word for word in process.cmdline()):
                         return [process, *process.children(recursive=True)]
         return []

@@ -17,6 +17,7 @@ from boincwrap_tools.pack import templates
 
 FLOPS = 4e9  # of one core, about as the client's benchmark rates it
 _FURTHEST_FROM_LINEAR = 0.4
+_SAME_START = 0.05  # we look only now and then, so two starts do not show the same number
 _SHORTEST_TO_JUDGE = 1.0  # seconds
 _SPARE_THREADS = 0.75  # a thread that hands work to another overlaps with it for a moment
 _USE_STEPS = "loop with `for step in boinctask.steps(n, model=model, ...)`"
@@ -83,8 +84,9 @@ def of_disturbed(name: str, record: Record, clean: Record, job: Job) -> Verdict:
 def _starts_over(record: Record) -> bool:
     if not record.resumed_at:
         return False
-    reached = record.progress[record.resumed_at - 1][1]
-    return any(fraction < reached / 3 for _, fraction in record.progress[record.resumed_at :])
+    first, reached = record.progress[0][1], record.progress[record.resumed_at - 1][1]
+    lowest = min((fraction for _, fraction in record.progress[record.resumed_at :]), default=1)
+    return lowest < (record.saved or reached) / 2 and lowest <= first + _SAME_START
 
 
 def of_behaviour(clean: Record, job: Job, threads: int) -> Iterator[Verdict]:

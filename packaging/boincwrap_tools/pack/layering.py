@@ -43,6 +43,7 @@ def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
             groups = _group(prefix, _normalize(prefix, kept, built_at, scratch))
             glibc, warnings = _audit(kept.values())
         if app.platform.is_windows:
+            groups = {k: [*map(windows.with_short_name, group)] for k, group in groups.items()}
             paths = [item.path for group in groups.values() for item in group]
             windows.refuse_unfit(
                 [*paths, *(bytecode.cached_path(p, version) for p in paths if p.endswith(".py"))],

@@ -26,7 +26,7 @@ _UNNEEDED = globs.matcher(
         *("/Lib/test", "/Lib/idlelib", "/Lib/ensurepip", "torch/test", "torch/bin/*test*"),
     ]
 )
-_LICENCE = re.compile(r"(?i)(^|/)(licen[cs]es?|copying|copyright|notice)[^/]*(/|$)")
+LICENCE = re.compile(r"(?i)(^|/)(licen[cs]es?|copying|copyright|notice)[^/]*(/|$)")
 _TESTS = re.compile(r"(.*/site-packages/.+?)/tests/")
 _USES_TESTS = re.compile(rb"(?m)^\s*(from [\w.]*\btests\b|(from \S+ )?import .*\btests\b)")
 
@@ -40,7 +40,7 @@ def prune(items: Mapping[str, Item], keep: Iterable[str], drop: Iterable[str]) -
     def stays(path: str) -> bool:
         if _NEVER(path):
             return False
-        if is_kept(path) or (_LICENCE.search(path) and not path.endswith(".py")):
+        if is_kept(path) or (LICENCE.search(path) and not path.endswith(".py")):
             return True
         in_tests = (found := _TESTS.match(path)) and found[1] not in importing
         return not (is_dropped(path) or in_tests or _UNNEEDED(path))

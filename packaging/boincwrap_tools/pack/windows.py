@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from boincwrap import layout
+from boincwrap_tools import cache
 from boincwrap_tools.app import App
+from boincwrap_tools.pack.items import Item
+from boincwrap_tools.pack.prune import LICENCE
 
 _MAX_PATH = 259
 _DATA_FOLDER = "C:/ProgramData/BOINC"
@@ -19,10 +23,20 @@ _RESERVED = re.compile(
 _SHOWN = 8
 
 
+def with_short_name(item: Item) -> Item:
+    """A licence must stay, and some of torch's lie too deep. No program opens one by its path."""
+    if len(item.path) <= _longest("shared") or not LICENCE.search(item.path):
+        return item
+    name = f"{cache.digest(item.path)[:8]}-{item.path[-80:].replace('/', '-')}"
+    return replace(item, path=f"share/licenses/{name}")
+
+
+def _longest(location: str) -> int:
+    return _MAX_PATH - len(_ROOTS[location])
+
+
 def refuse_unfit(paths: Iterable[str], app: App) -> None:
-    if faults := list(
-        _faults(sorted(set(paths)), _MAX_PATH - len(_ROOTS[app.environment.location]))
-    ):
+    if faults := list(_faults(sorted(set(paths)), _longest(app.environment.location))):
         more = f"; and {len(faults) - _SHOWN} more" * (len(faults) > _SHOWN)
         raise app.mistake(
             f"Windows cannot hold these; rename them, or use app.exclude or environment.drop: "

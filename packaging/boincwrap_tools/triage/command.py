@@ -8,7 +8,7 @@ from boincwrap_tools.triage.results import Result
 from boincwrap_tools.triage.tally import Tally
 
 
-def triage(given: list[str], as_json: bool, html: Path | None) -> None:
+def triage(given: tuple[str, ...], as_json: bool, html: Path | None) -> None:
     tally = Tally()
     for each in sources.read(given):
         tally.add(reading.read(each) if isinstance(each, Result) else each)

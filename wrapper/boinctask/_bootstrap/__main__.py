@@ -6,10 +6,14 @@ Python's own `-m` would put the working directory, which holds unsigned inputs, 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
+import gc
 import importlib
+import io
 import os
 import runpy
+import stat
 import sys
 import types
 from collections.abc import Callable
@@ -62,7 +66,22 @@ def _report(status: int, error: BaseException | None) -> None:
     if status and error:
         evidence.report("main", "the script", error)
         evidence.poll_workers()
-    _task.emit(Returned(status))
+    _task.emit(Returned(status, alone=status == 0 and _settle()))
+
+
+def _settle() -> bool:
+    """Flush the files that the script left open, in case Python never gets to close them.
+
+    Returns whether all of the script's work is over.
+    """
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                if stat.S_ISREG(os.fstat(each.fileno()).st_mode):  # a pipe could block
+                    each.flush()
+    threading, workers = sys.modules.get("threading"), sys.modules.get("multiprocessing.process")
+    others = threading.enumerate()[1:] if threading else []
+    return all(each.daemon for each in others + (workers.active_children() if workers else []))
 
 
 def _reporting_exit(status: int, exit_now: Callable[[int], NoReturn] = os._exit) -> NoReturn:

@@ -11,6 +11,8 @@ import signal
 
 from .._wire import DUMP_EVENT, TERMINATE_EVENT
 
+_NO_ERROR_DIALOGS = 0x8003
+
 
 def open_pipe(address: str) -> int:
     """The address is the launcher's pid and its handle for the pipe."""
@@ -30,7 +32,9 @@ def answer_requests(pipe: int) -> None:
         import ctypes
     except ImportError:  # then the launcher can only kill this process
         return
-    create = ctypes.WinDLL("kernel32").CreateEventW
+    kernel32 = ctypes.WinDLL("kernel32")
+    kernel32.SetErrorMode(_NO_ERROR_DIALOGS)  # a parent can keep us from inheriting the launcher's
+    create = kernel32.CreateEventW
     create.restype = ctypes.c_void_p
     names = [name.format(pid=os.getpid()) for name in (TERMINATE_EVENT, DUMP_EVENT)]
     events = [create(None, False, False, name) for name in names]

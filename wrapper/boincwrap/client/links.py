@@ -10,7 +10,7 @@ def resolve(slot: Path, logical_name: str | PurePath) -> Path:
     """The physical file. Anything that is not such a link stands for itself."""
     path = slot / logical_name
     try:
-        if path.is_symlink():
+        if path.is_symlink() or not path.is_file():
             return path
         with open(path, "rb") as file:
             line = file.readline(4096)

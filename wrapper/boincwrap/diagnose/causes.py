@@ -88,7 +88,7 @@ CAUSES = {cause.name: cause for cause in (
           "The computation reached NaN or infinity.",
           "the project should check the work unit's parameters, such as the learning rate"),
     Cause("host-incompatible", 220, "host", NOTIFY,
-          "A system library, the CPU or the length of a path does not suit the app.",
+          "A library, the CPU or a path's length does not suit the app, or the disk refuses us.",
           "update the operating system, or deselect this app for this computer"),
     Cause("cannot-resume", 221, "app", FAIL,
           "State cannot be saved, or a checkpoint does not load.",

@@ -12,6 +12,7 @@ from boincwrap.diagnose.rules import Rule
 from boincwrap.job import MB
 
 _BURST_SECONDS = 10  # an incident longer before the next one was survived, and is no cause
+_AT_ONCE_SECONDS = 2
 
 
 def finding(
@@ -42,7 +43,7 @@ def diagnose(evidence: Evidence, app_errors: Mapping[str, str]) -> Diagnosis:
         return reader.of_hang(evidence.hung_since)
     if evidence.missing_output:
         return reader.of_missing_output()
-    return reader.of_ending(evidence.main, is_main=True)
+    return reader.of_exit()
 
 
 class _Reader:
@@ -54,10 +55,8 @@ class _Reader:
         main = self._evidence.main
         symptom = _matching(rules.IS_SYMPTOM, main)
         suspect = symptom or _matching(rules.MAY_BE_SYMPTOM, main)
-        own, root = self._of_chain(main), self._root()
-        # A program that only exits with an error is for the script to deal with.
-        telling = root and self._is_recent(root) and (root.chain or statuses.fatal(root.status))
-        if suspect and root and (symptom or telling):
+        own, root = self._of_chain(main), self._root() if symptom else self._recent_root()
+        if suspect and root:
             found = self._of_other(root)
             if found.cause.name != "worker-died" or own.cause.name == "app-error":
                 return self._with_symptom(found, suspect, own)
@@ -78,7 +77,7 @@ class _Reader:
         just_before = (
             root.time >= since - _BURST_SECONDS and root.fraction == evidence.main.fraction
         )
-        if just_before and earlier.cause.name != "app-error":
+        if just_before and _is_grave(root) and earlier.cause.name != "app-error":
             return replace(earlier, symptom=f"a hang: {quiet}")
         if not root.chain:
             return found
@@ -92,10 +91,16 @@ class _Reader:
     def of_missing_output(self) -> Diagnosis:
         missing = self._evidence.missing_output
         detail = f"the script ended without writing {missing}"
-        root = self._root()
-        if root and self._is_recent(root):
+        if root := self._recent_root():
             return replace(self._of_other(root), symptom=detail)
         return finding("bad-output", detail, missing)
+
+    def of_exit(self) -> Diagnosis:
+        main = self._evidence.main
+        own = self.of_ending(main, is_main=True)
+        if own.cause.name == "app-error" and (root := self._recent_root(_AT_ONCE_SECONDS)):
+            return replace(self._of_other(root), symptom=own.detail)  # `if p.exitcode: sys.exit(1)`
+        return own
 
     def of_ending(self, incident: Incident, is_main: bool) -> Diagnosis:
         """A process ended with no exception of its own to tell why."""
@@ -125,20 +130,22 @@ class _Reader:
     def _root(self) -> Incident | None:
         """The first to go wrong in the last burst of trouble, not counting those that it felled."""
         causes = [each for each in self._evidence.others if not _matching(rules.IS_SYMPTOM, each)]
-        return next(
-            (
-                each
-                for each in causes
-                if each.time >= causes[-1].time - _BURST_SECONDS
-                and each.fraction == causes[-1].fraction
-            ),
-            None,
-        )
+        burst = [
+            each
+            for each in causes
+            if each.time >= causes[-1].time - _BURST_SECONDS
+            and each.fraction == causes[-1].fraction
+        ]
+        # A side thread's end, or a helper's exit code, seldom stops a script.
+        return min(burst, key=lambda each: (not _is_grave(each), each.is_thread), default=None)
 
-    def _is_recent(self, incident: Incident) -> bool:
-        main = self._evidence.main
-        stalled = main.fraction is not None and incident.fraction == main.fraction
-        return stalled or incident.time >= main.time - _BURST_SECONDS
+    def _recent_root(self, seconds: float = _BURST_SECONDS) -> Incident | None:
+        """A root that is evidence enough where the script shows no symptom of its own."""
+        root, main = self._root(), self._evidence.main
+        if root is None or not _is_grave(root):
+            return None
+        stalled = main.fraction is not None and root.fraction == main.fraction < 1
+        return root if stalled or root.time >= main.time - seconds else None
 
     def _of_other(self, incident: Incident) -> Diagnosis:
         if not incident.chain:
@@ -180,7 +187,7 @@ class _Reader:
         return None
 
     def _matches(self, chain: tuple[Error, ...], at: Incident) -> Iterator[tuple[Rule, Error]]:
-        pairs = ((rule, error) for rule in self._rules for error in chain)
+        pairs = ((rule, error) for rule in self._rules for error in chain[: rule.depth])
         return ((rule, error) for rule, error in pairs if rule.test(error, at.conditions))
 
     def _by_rule(self, rule: Rule, error: Error, detail: str) -> Diagnosis:
@@ -206,6 +213,11 @@ def _app_rules(app_errors: Mapping[str, str]) -> Iterator[Rule]:
             )
 
         yield Rule(cause, test)
+
+
+def _is_grave(incident: Incident) -> bool:
+    """A program that only exits with an error code is for the script to deal with."""
+    return bool(incident.chain or statuses.fatal(incident.status))
 
 
 def _matching(test: rules.Test, incident: Incident) -> Error | None:

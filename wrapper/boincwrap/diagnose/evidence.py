@@ -25,6 +25,7 @@ class Incident:
     conditions: Conditions = Conditions()
     time: float = 0
     fraction: float | None = None
+    is_thread: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from boinctask._wire import Error
 from boincwrap.diagnose import tracebacks
-from boincwrap.diagnose.causes import FAIL, Blame, Response
+from boincwrap.diagnose.causes import FAIL, RESTART_THEN_POSTPONE, Blame, Response
 from boincwrap.diagnose.evidence import Conditions
 from boincwrap.job import MB
 
@@ -29,6 +29,7 @@ class Rule:
     response: Response | None = None
     # A full disk is one fault wherever it strikes; a bug in another line is another fault.
     told_apart_by: Literal["place", "message", "nothing"] = "place"
+    depth: int | None = None  # how far into a chain it looks
 
 
 def raised(*names: str) -> Test:
@@ -117,6 +118,14 @@ RULES = (
         says(r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc"
              r"|OpenBLAS error: Memory allocation")),
          told_apart_by="nothing"),
+    Rule("out-of-memory", either(
+        says(r"can't start new thread|pthread_create failed|Thread creation failed"),
+        both(errno(11), either(inside("/popen_fork.py", "_launch"),
+                               inside("/subprocess.py", "_execute_child")))),
+         "run fewer tasks at once, or raise the limit on BOINC's processes",
+         told_apart_by="nothing"),
+    Rule("host-incompatible", either(errno(5), winerror(23, 1117)),
+         "check the disk that holds BOINC's data folder", None, RESTART_THEN_POSTPONE, "nothing"),
     Rule("gpu-unsupported",
          says(r"CUDA_ERROR_UNSUPPORTED_PTX_VERSION|unsupported toolchain|driver on your system is "
               r"too old|driver version is insufficient|cudaErrorInsufficientDriver"),
@@ -152,9 +161,10 @@ RULES = (
         says(r"Weights only load failed|PytorchStreamReader failed|RNG state must be a torch"),
         both(inside("torch/serialization.py", "load"),
              either(raised("EOFError", "UnpicklingError", "RuntimeError"), errno(22))))),
-    Rule("bad-environment", either(
-        raised("ImportError", "ModuleNotFoundError"),
-        says(r"error while loading shared libraries|cannot open shared object file"))),
+    # An earlier one was handled: the last exception comes from the fallback code.
+    Rule("bad-environment", raised("ImportError", "ModuleNotFoundError"), depth=1),
+    Rule("bad-environment",
+         says(r"error while loading shared libraries|cannot open shared object file")),
     Rule("app-error", says(r"Can't (pickle|get) local object|Cannot serialize socket"),
          "a worker's target cannot be sent to it; define it at the top level of a module"),
     Rule("app-error", both(raised("EOFError"), says(r"when reading a line")),

@@ -41,7 +41,7 @@ _KNOWN = {
 
 def fatal(status: int | None) -> Status | None:
     """None for a status that the program chose itself."""
-    if status is None or 0 <= status < 0xC0000000:
+    if status is None or 0 <= status < 0x80000000 or status > 0xFFFF0000:  # exit(-1) on Windows
         return None
     name = f"signal {-status}" if status < 0 else f"0x{status:08X}"
     return _KNOWN.get(status, Status(name, name))

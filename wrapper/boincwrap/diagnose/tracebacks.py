@@ -1,6 +1,7 @@
 """Python tracebacks as text: reading them from logs and remote errors, and writing them short."""
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ _ERROR = re.compile(r"([A-Za-z_][\w.<>]*)(?:: ?(.*))?$")
 _LINK = ("During handling of the above exception", "The above exception was the direct cause")
 _OWNER = re.compile(r"(?:Exception in thread|Process) (.+):$")
 _ESCAPE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_STANDARD_LIBRARY = re.compile(r"^<|/(lib/python[\d.]+t?|Lib|lib)/(?!site-packages|dist-packages)")
+_IN_LIBRARY = re.compile(r".*/(?:lib/python[\d.]+t?|[Ll]ib)/(\w+)")
 SCRIPT_MARK = " (the script)"
 _MESSAGE_LINES = 12
 _SHOWN_FRAMES = 8
@@ -105,11 +106,17 @@ def posix(path: str) -> str:
 
 def innermost(frames: tuple[Frame, ...], own_code: bool = True) -> Frame | None:
     """The deepest frame in the app's own code; failing that, or if not `own_code`, in a package."""
-    outside = [frame for frame in frames if not _STANDARD_LIBRARY.search(posix(frame.file))]
+    outside = [frame for frame in frames if not _is_standard(posix(frame.file))]
     own = [
         frame for frame in outside if not re.search(r"-packages/|/boinctask/", posix(frame.file))
     ]
     return next(reversed((own_code and own) or outside or frames), None)
+
+
+def _is_standard(path: str) -> bool:
+    found = _IN_LIBRARY.match(path)
+    named = found and found[1] in sys.stdlib_module_names and "-packages/" not in path
+    return bool(named) or path.startswith("<")
 
 
 def file_name(frame: Frame) -> str:

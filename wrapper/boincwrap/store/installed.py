@@ -45,6 +45,15 @@ class Installed:
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
+    def sealed_at(self) -> int:
+        """Changes whenever any task repairs the tree."""
+        return _stamp(str(self._seal))
+
+    def bytes_of(self, paths: set[str]) -> int:
+        return disk_bytes(
+            [e for source in self._sources() for e in source.entries if e.path in paths]
+        )
+
     def changed(self, stamps: dict[str, int]) -> set[str]:
         root = str(self.folder)
         return {path for path, stamp in stamps.items() if _stamp(f"{root}/{path}") != stamp}

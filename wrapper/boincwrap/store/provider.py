@@ -55,6 +55,9 @@ class Provider:
             with contextlib.suppress(LongSuspension), self._locked():
                 return self._provide(other_needs, thorough)
 
+    def seals(self) -> list[int]:
+        return [each.sealed_at() for each in self._trees.values()]
+
     def make_room(self, needs: Sequence[Need]) -> None:
         """Evict unused environments until the needs are met, or raise NoRoom."""
         evictions = self._shared.evict(keep=self._trees, disk_is_short=True)
@@ -73,13 +76,9 @@ class Provider:
             stamps, damaged = each.stamps(), set()
             if stamps is None:
                 each.remove()  # what a killed launch has left
-                place = "the slot" if each.folder.is_relative_to(self._slot) else "the project"
-                inodes = each.tree.entries * 5 // 4  # and their folders
-                needs.append(
-                    Need(f"{place} folder", each.folder.parent, each.tree.disk_bytes, inodes)
-                )
-            else:
-                damaged = each.changed(stamps) | (each.rotten(self._pace) if thorough else set())
+                needs.append(self._need(each, each.tree.disk_bytes, each.tree.entries))
+            elif damaged := each.changed(stamps) | (each.rotten(self._pace) if thorough else set()):
+                needs.append(self._need(each, each.bytes_of(damaged), len(damaged)))
             plans.append((each, stamps, damaged))
         self.make_room(needs)
         for each, stamps, damaged in plans:
@@ -91,6 +90,12 @@ class Provider:
                 each.repair(stamps, damaged, self._threads, self._pace)
             catalog.claim(each.folder.name, self._slot)
         return sorted(path for _, _, damaged in plans for path in damaged)
+
+    def _need(self, each: Installed, size: int, entries: int) -> Need:
+        place = "slot" if each.folder.is_relative_to(self._slot) else "project"
+        return Need(
+            f"the {place} folder", each.folder.parent, size, entries * 5 // 4
+        )  # with folders
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

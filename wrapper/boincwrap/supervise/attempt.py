@@ -16,7 +16,7 @@ from boincwrap.diagnose.evidence import Evidence
 from boincwrap.diagnose.tracebacks import SCRIPT_MARK
 from boincwrap.job import Step
 from boincwrap.supervise import command
-from boincwrap.supervise.output import Output
+from boincwrap.supervise.output import Output, Redirected
 from boincwrap.supervise.progress import Progress
 from boincwrap.supervise.watchdog import Look, Watchdog
 from boincwrap.supervise.witness import Witness
@@ -51,7 +51,7 @@ class Attempt:
         self._returned: int | None = None  # the entrypoint's, which its process may outlive
         self._deadline = float("inf")  # on the running clock, for the main process to exit
         self._suspended = self._asked_to_stop = self._stopped = False
-        self._hung = self._timed_out = False
+        self._hung = self._timed_out = self._settled = False
 
     def run(self) -> Evidence:
         """Returns how it ended, with status 0 for success. Raises Stop if the task must leave."""
@@ -64,6 +64,7 @@ class Attempt:
         try:
             self._update_board()
             launch = command.launch(task, self._step, events.address)
+            redirected = Redirected(launch.stderr)
             self._tree = host.ProcessTree(launch, self._output.writer, self._on_exit)
             try:
                 self._supervise()
@@ -74,10 +75,12 @@ class Attempt:
             listener.join(5)
             output = self._output.close()
         with contextlib.closing(self._progress):
-            return self._conclude(output)
+            return self._conclude(output + redirected.tail())
 
     def _supervise(self) -> None:
         self._client.on_change = functools.partial(self._inbox.put, None)
+        for daemon in self._daemons:
+            daemon.resume()  # the last step may have ended in a suspension
         next_tick = time.monotonic() + _TICK_SECONDS / 4
         while self._status is None and not self._hung:
             self._obey_client()
@@ -152,8 +155,8 @@ class Attempt:
             case _wire.Stopped():
                 self._stopped = True
                 self._allow(_EXIT_SECONDS)
-            case _wire.Returned(status):
-                self._returned = status
+            case _wire.Returned(status, alone):
+                self._returned, self._settled = status, alone
                 if status:
                     self._allow(_FAILED_EXIT_SECONDS)
 
@@ -232,8 +235,13 @@ class Attempt:
         self._task.last_output = output
         if (status is not None or not self._asked_to_stop) and self._progress.has_checkpointed():
             self._task.checkpointed(0)
-        if self._stopped:
+        if self._stopped or (self._progress.board[_wire.STOP] and not self._asked_to_stop):
             status = -15  # if we did not ask, someone sent the script SIGTERM
+        elif self._settled and statuses.fatal(status) and not self._task.missing_output():
+            self._task.state.note(
+                f"after it had returned, the script {statuses.describe(status or 0)}"
+            )
+            status = 0
         elif self._timed_out:
             status = 0
         elif status is None and not self._hung:

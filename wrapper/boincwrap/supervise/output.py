@@ -44,3 +44,17 @@ class Output:
             full = log.tell() >= LOG_BYTES
         if full:
             host.patiently(os.replace, self._log, f"{self._log}.1")
+
+
+class Redirected:
+    """What a step adds, from now on, to the file that its stderr is sent to."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._start = os.path.getsize(path) if os.path.exists(path) else 0
+
+    def tail(self) -> str:
+        with contextlib.suppress(OSError), open(self._path, "rb") as file:
+            file.seek(max(self._start, os.fstat(file.fileno()).st_size - TAIL_BYTES))
+            return file.read(TAIL_BYTES).decode(errors="replace")
+        return ""

@@ -15,6 +15,9 @@ MAX_RESTARTS = 1000
 PATIENCE_SECONDS = 24 * 3600
 FEWEST_IN_A_ROW, MOST_IN_A_ROW = 3, 40
 
+# Where a script reports no progress, a checkpoint after this long a run stands for getting further.
+STEADY_SECONDS = 3600
+
 _FIRST_RESTART, _LONGEST_RESTART = 1, 60
 _FIRST_POSTPONEMENT, _LONGEST_POSTPONEMENT = 60, 2 * 3600
 
@@ -40,7 +43,10 @@ class History:
     def having_reached(self, fraction: float) -> "History":
         if fraction <= self.furthest:
             return self
-        return replace(self, furthest=fraction, restarted=(), postponed=(), waiting_since=0)
+        return replace(self.forgiven(), furthest=fraction)
+
+    def forgiven(self) -> "History":
+        return replace(self, restarted=(), postponed=(), waiting_since=0)
 
     def after(self, diagnosis: Diagnosis, action: Action, now: float) -> "History":
         cause = diagnosis.cause.name

@@ -39,9 +39,10 @@ class Progress:
             self.fraction = self.board[_wire.FRACTION]
 
     def reports(self) -> object:
-        """Changes with each report. None before the first, and after the last: what follows 100%
-        has no way to report."""
-        if self.fraction is None or (self.fraction == 1 and not self.out_of_range):
+        """Changes with each report. None before the first, and after the last: what follows the
+        loop has no way to report."""
+        left_loop = self.board[_wire.LOOPS] and not self.board[_wire.LISTENING]
+        if self.fraction is None or left_loop or (self.fraction == 1 and not self.out_of_range):
             return None
         return self.fraction, self._file_value, self.board[_wire.BEATS]
 

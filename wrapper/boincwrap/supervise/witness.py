@@ -56,7 +56,7 @@ class Witness:
             self._main = incident
         elif event.role == "thread":
             self.thread_has_died = True
-            self._add(object(), replace(incident, name=f"thread {event.name}"))
+            self._add(object(), replace(incident, name=f"thread {event.name}", is_thread=True))
         else:
             self._add(event.pid, replace(incident, name=f"worker {event.name}"))
 

@@ -83,7 +83,8 @@ def sync_tree(root: Path, paths: list[str], pace: Callable[[], None] = lambda: N
         return
     for path in paths:
         pace()
-        _with_fd(root / path, os.fsync)
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            _with_fd(root / path, os.fsync)
     for folder in {(root / path).parent for path in paths}:
         sync_folder(folder)
 

@@ -3,8 +3,8 @@
 It is a subreaper, so no descendant escapes by `setsid` or by losing its parent. It runs as a
 process of its own and imports nothing of ours, which keeps it small.
 
-It reads one marshalled launch from stdin. It writes the app's pid, or minus the errno if it could
-not be started, and then "pid status" for each process that it collects.
+It reads one marshalled launch from stdin. It writes the app's pid, or minus the errno and the path
+at fault, and then "pid status" for each process that it collects.
 """
 
 import ctypes
@@ -86,11 +86,11 @@ def _start(
             os.chdir(folder)
             os.execve(command[0], command, variables)
         except OSError as error:
-            os.write(fail, b"-%d" % (error.errno or 1))
+            os.write(fail, b"-%d %s" % (error.errno or 1, os.fsencode(error.filename or "")))
         finally:
             os._exit(127)
     os.close(fail)
-    os.write(1, (os.read(failure, 16) or b"%d" % pid) + b"\n")
+    os.write(1, (os.read(failure, 4096) or b"%d" % pid) + b"\n")
     return pid
 
 

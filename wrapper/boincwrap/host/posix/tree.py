@@ -51,10 +51,11 @@ class ProcessTree:
         fields = launch.command, launch.variables, str(launch.directory), launch.priority
         marshal.dump((*fields, launch.stdin, launch.stdout, launch.stderr), self._guardian.stdin)
         self._guardian.stdin.flush()
-        pid = int(self._guardian.stdout.readline() or 0)
+        number, _, path = self._guardian.stdout.readline().rstrip().partition(b" ")
+        pid = int(number or 0)
         if pid < 0:
             self.end()
-            raise OSError(-pid, os.strerror(-pid), launch.command[0])
+            raise OSError(-pid, os.strerror(-pid), os.fsdecode(path))
         return pid
 
     def _listen(self, on_exit: OnExit) -> None:

@@ -94,5 +94,8 @@ def sync_tree(root: Path, paths: list[str], pace: Callable[[], None] = lambda: N
     """File by file, as flushing a whole volume takes an administrator."""
     for path in paths:
         pace()
-        with contextlib.suppress(PermissionError), open(root / path, "r+b") as file:
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            open(root / path, "r+b") as file,
+        ):
             os.fsync(file.fileno())

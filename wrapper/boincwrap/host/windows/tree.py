@@ -31,7 +31,6 @@ class ProcessTree:
         self.cpu_seconds = 0.0
         self._stopped: dict[int, psutil.Process] = {}
         self._job = api.Job()
-        priority = 0 if launch.priority is None else _PRIORITIES[min(launch.priority, 4)]
         with contextlib.ExitStack() as files:
             self._main = subprocess.Popen(
                 launch.command,
@@ -40,11 +39,14 @@ class ProcessTree:
                 stdin=files.enter_context(open(launch.stdin or os.devnull, "rb")),
                 stdout=files.enter_context(open(launch.stdout, "ab")) if launch.stdout else output,
                 stderr=files.enter_context(open(launch.stderr, "ab")) if launch.stderr else output,
-                creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW | priority,
+                creationflags=_CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW,
             )
         self.pid = self._main.pid
         self._job.add(self.pid)
-        psutil.Process(self.pid).resume()
+        process = psutil.Process(self.pid)
+        if launch.priority is not None:
+            process.nice(_PRIORITIES[min(launch.priority, len(_PRIORITIES) - 1)])
+        process.resume()
         self._waiter = threading.Thread(
             target=lambda: on_exit(self.pid, self._main.wait()), daemon=True
         )
