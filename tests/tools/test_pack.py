@@ -13,7 +13,7 @@ import zstandard
 from boincwrap_tools import app as app_file
 from boincwrap_tools import app_version, cache
 from boincwrap_tools.errors import UserError
-from boincwrap_tools.pack import build, prune, windows
+from boincwrap_tools.pack import build, elf, prune, windows
 from boincwrap_tools.pack.items import Item
 from support import prefixes, scripts
 from support.tasks import PYTHON, ROOT, boincwrap, write_app, write_files
@@ -354,3 +354,16 @@ def test_an_installed_copy_packs_and_runs_outside_the_checkout(tmp_path, source)
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     assert not [name for name in sources if not (site / name).exists()]
     assert app_version.read(version).job().name == "test"
+
+
+def test_a_stripped_binary_is_smaller_and_still_works(tmp_path):
+    python = prefixes.unrelocated("python=3.9", "pytest") / "bin/python"
+    stripped = tmp_path / "python"
+    stripped.write_bytes(elf.without_symbols(python))
+    stripped.chmod(0o755)
+    assert stripped.stat().st_size < python.stat().st_size / 2
+    assert elf.needs(stripped) == elf.needs(python) != elf.Needs()
+    home = {"PYTHONHOME": str(python.parents[1])}
+    assert subprocess.check_output([stripped, "-c", "print(6 * 7)"], env=home) == b"42\n"
+    stripped.write_bytes(python.read_bytes() + b"a payload")
+    assert elf.without_symbols(stripped) is None

@@ -6,11 +6,31 @@
 Needs only the standard library. Outside a task nothing is saved and `steps` is `range`.
 """
 
-from ._batches import Batches
-from ._checkpoint import Checkpoint, steps
+import importlib
+from typing import TYPE_CHECKING
+
 from ._errors import BadInput, Postpone
-from ._state import State, variables
 from ._task import alive, app_path, device, elapsed, progress, threads
+
+if TYPE_CHECKING:
+    from ._batches import Batches
+    from ._checkpoint import Checkpoint, steps
+    from ._state import State, variables
+else:
+    # Every Python process of a task imports this package for its bootstrap, and few need these.
+    _LAZY = {
+        "Batches": "._batches",
+        "Checkpoint": "._checkpoint",
+        "State": "._state",
+        "steps": "._checkpoint",
+        "variables": "._state",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'boinctask' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
 
 __all__ = [
     "BadInput",

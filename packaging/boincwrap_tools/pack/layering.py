@@ -4,13 +4,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boincwrap.job import MB, Layer, version_tuple
 from boincwrap.store.layer import FOLDER
 from boincwrap.store.relocate import PLACEHOLDER
-from boincwrap_tools import cache, console
+from boincwrap_tools import cache, console, globs
 from boincwrap_tools.app import App
 from boincwrap_tools.pack import bytecode, elf, install, layers, placeholder, prune, survey, windows
 from boincwrap_tools.pack.items import Item
@@ -40,7 +40,11 @@ def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
         with console.working("Pruning the environment"):
             everything = survey.list_items(prefix, app.platform)
             kept = prune.prune(everything, app.environment.keep, app.environment.drop)
-            groups = _group(prefix, _normalize(prefix, kept, built_at, scratch))
+            normalized = _normalize(prefix, kept, built_at, scratch)
+            is_kept = globs.matcher(app.environment.keep)
+            groups = _group(
+                prefix, [i if is_kept(i.path) else _strip(i, scratch) for i in normalized]
+            )
             glibc, warnings = _audit(kept.values())
         if app.platform.is_windows:
             groups = {k: [*map(windows.with_short_name, group)] for k, group in groups.items()}
@@ -74,6 +78,15 @@ def _normalize(
         placeholder.normalize(item, [listed[path]] if path in listed else everywhere, scratch)
         for path, item in kept.items()
     ]
+
+
+def _strip(item: Item, scratch: Path) -> Item:
+    data = item.source and elf.is_elf(item.source) and elf.without_symbols(item.source)
+    if not data:
+        return item
+    copy = scratch / cache.digest(item.path)
+    copy.write_bytes(data)
+    return replace(item, source=copy)
 
 
 def _group(prefix: Path, kept: list[Item]) -> dict[str, list[Item]]:

@@ -77,12 +77,20 @@ class _FrameStream:
     def _cut(self, keep_pending: int) -> None:
         data = bytes(self._buffer[: layer.FRAME_BYTES])
         del self._buffer[: layer.FRAME_BYTES]
-        self._pending.append((len(data), self._pool.submit(zstandard.compress, data, _LEVEL)))
+        self._pending.append((len(data), self._pool.submit(_compress, data)))
         while len(self._pending) > keep_pending:
             size, compressing = self._pending.popleft()
             stored = compressing.result()
             self._file.write(stored)
             self._frames.append(Frame(len(stored), size, hashlib.sha256(stored).hexdigest()))
+
+
+def _compress(data: bytes) -> bytes:
+    whole_frame = layer.FRAME_BYTES.bit_length() - 1
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        _LEVEL, window_log=whole_frame, min_match=4
+    )
+    return zstandard.ZstdCompressor(compression_params=parameters).compress(data)
 
 
 def _append(stream: _FrameStream, item: Item, relocatable: bool) -> Entry:
