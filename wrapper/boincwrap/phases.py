@@ -42,6 +42,7 @@ def prepare(task: Task) -> None:
             task.state.inputs_ready = True
             task.save()
         transfer.drop_unpacked_inputs(task.job, task.slot)
+    host.return_freed_memory()
     task.state.setup_seconds += task.client.running_time() - started
     task.save()
 

@@ -20,7 +20,8 @@ _UNNEEDED = globs.matcher(
         # For building against the environment.
         *("/include", "/Library/include", "/libs", "/lib/cmake", "/lib/pkgconfig", "*.a", "*.lib"),
         *("*.pdb", "/share/cmake*", "/compiler_compat", "torch/include", "torch/share/cmake"),
-        # For people.
+        # For people, and their terminals.
+        *("/share/terminfo", "/lib/terminfo", "/lib/tk8*/demos", "/lib/t*8*/msgs"),
         *("/share/doc", "/share/man", "/man", "/share/info", "/share/gtk-doc", "/Tools"),
         *("/lib/python3*/test", "/lib/python3*/idlelib", "/lib/python3*/ensurepip"),
         *("/Lib/test", "/Lib/idlelib", "/Lib/ensurepip", "torch/test", "torch/bin/*test*"),

@@ -1,6 +1,7 @@
 """Facts about the machine, and the launcher's own process."""
 
 import contextlib
+import ctypes
 import os
 import pwd
 import re
@@ -61,3 +62,9 @@ def own_names() -> list[str]:
     with contextlib.suppress(KeyError):
         names.append(pwd.getpwuid(os.getuid()).pw_name)
     return names
+
+
+def return_freed_memory() -> None:
+    """glibc would keep the unpacker's buffers for the rest of the task."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

@@ -22,6 +22,7 @@ from boincwrap.host.windows.machine import (
     oom_kills,
     own_names,
     process_exists,
+    return_freed_memory,
     shm_free,
     take_over_process,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "patiently",
     "process_exists",
     "program_command",
+    "return_freed_memory",
     "shm_free",
     "space",
     "start_writeback",

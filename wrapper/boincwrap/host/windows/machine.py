@@ -62,3 +62,7 @@ def commit_free() -> int | None:
 def own_names() -> list[str]:
     """Of the account and the computer."""
     return [os.environ.get(name, "") for name in ("USERNAME", "COMPUTERNAME", "USERDOMAIN")]
+
+
+def return_freed_memory() -> None:
+    """Windows's heap gives large blocks back by itself."""
