@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from boincwrap import host, phases
+from boincwrap import admission, host
 from boincwrap.failure import Failure
 from boincwrap.job import MB, Job
 
@@ -14,9 +14,9 @@ def test_too_little_commit_space_is_postponed_with_advice(monkeypatch):
     monkeypatch.setattr(host, "shm_free", lambda: None)
     monkeypatch.setattr(host, "commit_free", lambda: 999 * MB)
     with pytest.raises(Failure) as caught:
-        phases._check_memory(task)
+        admission._check_memory(task)
     found = caught.value.diagnosis
     assert (found.cause.code, found.response.describe()) == (205, "postpone")
     assert "paging file" in found.advice
     monkeypatch.setattr(host, "commit_free", lambda: 1000 * MB)
-    phases._check_memory(task)
+    admission._check_memory(task)

@@ -97,10 +97,11 @@ def triage(*sources):
         mysql(rows()).encode(),
         mysql(rows()).replace("\n", "\r\n").encode("utf-16"),
         as_csv(rows()).encode(),
+        as_csv(rows(), lineterminator="\r", quoting=csv.QUOTE_ALL).replace("  ", "\xa0 ").encode(),
         ("Results\n\n" + as_csv(rows(), delimiter=";", quoting=csv.QUOTE_ALL)).encode("utf-8-sig"),
         as_csv(rows(), delimiter="\t").encode(),
     ],
-    ids=["mysql", "powershell", "csv", "spreadsheet", "tsv"],
+    ids=["mysql", "powershell", "csv", "cr and nbsp", "spreadsheet", "tsv"],
 )
 def test_an_export(tmp_path, export):
     report = triage(write_files(tmp_path, {"export": export}) / "export")

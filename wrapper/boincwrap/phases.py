@@ -2,29 +2,22 @@
 
 import contextlib
 import errno
+import gc
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from boincwrap import files, host, layout, transfer
+from boincwrap import admission, files, host, layout, transfer
 from boincwrap.diagnose.causes import POSTPONE, Diagnosis
 from boincwrap.diagnose.diagnosis import diagnose, finding
-from boincwrap.diagnose.rules import PAGING_FILE
 from boincwrap.failure import Failure, explain
-from boincwrap.job import MB, Step
-from boincwrap.store.preflight import Need
+from boincwrap.job import Step
 from boincwrap.store.provider import NoRoom
-from boincwrap.supervise import command, gpu, surroundings
+from boincwrap.supervise import command
 from boincwrap.supervise.attempt import Attempt
-from boincwrap.supervise.output import LOG_BYTES, Output
+from boincwrap.supervise.output import Output
 from boincwrap.task import Task
-
-_RESERVE_BYTES = 128 << 10  # given back on a full disk, so that we can still say why we leave
-_OWN_BYTES = 2 * LOG_BYTES + _RESERVE_BYTES
-_UNDECLARED_APP_BYTES = 8 * MB
-_APP_INODES = 100
-_LOW_SHM = 64 * MB
 
 
 def prepare(task: Task) -> None:
@@ -32,16 +25,15 @@ def prepare(task: Task) -> None:
     started = task.client.running_time()
     _renew_folders(task)
     if task.state.steps_done < len(task.steps):
-        _check_gpu(task)
-        _check_memory(task)
-        _check_disk_bound(task)
-        _note_repairs(task, task.provider.provide([_slot_need(task)]))
-        (task.slot / layout.RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
+        admission.check(task)
+        _note_repairs(task, task.provider.provide([admission.slot_need(task)]))
+        (task.slot / layout.RESERVE).write_bytes(os.urandom(admission.RESERVE_BYTES))
         if not task.state.inputs_ready:
             transfer.fetch_inputs(task.job, task.slot, task.work, task.client.pace)
             task.state.inputs_ready = True
             task.save()
         transfer.drop_unpacked_inputs(task.job, task.slot)
+    gc.collect()  # which also empties the free lists that pin the layer indexes' memory
     host.return_freed_memory()
     task.state.setup_seconds += task.client.running_time() - started
     task.save()
@@ -84,7 +76,7 @@ def look_again(task: Task, diagnosis: Diagnosis) -> Diagnosis:
             for name in (layout.RESERVE, layout.TMP):
                 files.remove(task.slot / name)
             if diagnosis.response != POSTPONE:
-                task.provider.make_room([_slot_need(task)])
+                task.provider.make_room([admission.slot_need(task)])
         elif cause in ("bad-environment", "crash", "app-error", "host-incompatible"):
             return _after_checking_environment(task, diagnosis)
     except NoRoom as error:
@@ -116,55 +108,6 @@ def _renew_folders(task: Task) -> None:
     for name in (layout.TMP, layout.HOME, layout.CHECKPOINTS):
         (task.slot / name).mkdir(parents=True, exist_ok=True)
     task.work.mkdir(exist_ok=True)
-
-
-def _check_gpu(task: Task) -> None:
-    if task.job.gpu is None:
-        return
-    if task.gpu is None:
-        detail = "this app version needs a GPU, and the client assigned none"
-        raise Failure(finding("gpu-unavailable", detail, "unassigned"))
-    variables = surroundings.inherited() | surroundings.own(task.slot, 1) | task.visible_gpus()
-    card = gpu.probe(variables, task.client.pace)
-    if fault := gpu.judge(card, task.job.gpu):
-        raise Failure(fault)
-
-
-def _check_memory(task: Task) -> None:
-    free = host.commit_free()
-    if free is not None and free < task.job.memory_mb * MB:
-        detail = f"the app needs {task.job.memory_mb:.0f} MB, and Windows can commit {free // MB}"
-        raise Failure(finding("out-of-memory", detail, "commit", PAGING_FILE, response=POSTPONE))
-    shm = host.shm_free()
-    if shm is not None and shm <= _LOW_SHM:
-        task.state.note("/dev/shm has 64 MB or less free, which may be too little for data loaders")
-
-
-def _check_disk_bound(task: Task) -> None:
-    bound = task.client.init.rsc_disk_bound
-    if (
-        not bound or task.state.within_disk_bound
-    ):  # or inputs that are half copied would count twice
-        return
-    needed = task.measure_slot() + task.provider.bytes_for_slot() + _OWN_BYTES
-    needed += transfer.input_bytes(task.job, task.slot)
-    if needed > bound:
-        detail = f"rsc_disk_bound is {bound:.0f}, and the task needs at least {needed} to start"
-        advice = "the project must raise rsc_disk_bound; `boincwrap pack` writes one that fits"
-        raise Failure(finding("bad-input", detail, "disk bound", advice))
-    task.state.within_disk_bound = True
-    task.save()
-
-
-def _slot_need(task: Task) -> Need:
-    """Room for the inputs, for what the app has yet to write, and for its next checkpoint."""
-    kept = [found.st_size for _, found in files.walk(task.slot / layout.CHECKPOINTS)]
-    declared = int(task.job.disk_mb * MB)
-    if declared:
-        declared -= files.size(task.work) + sum(kept)
-    inputs = 0 if task.state.inputs_ready else transfer.input_bytes(task.job, task.slot)
-    own = max(declared, inputs + _UNDECLARED_APP_BYTES + max(kept, default=0))
-    return Need("the slot folder", task.slot, own + _OWN_BYTES, _APP_INODES)
 
 
 def _note_repairs(task: Task, repaired: list[str]) -> None:

@@ -26,7 +26,10 @@ def is_export(head: str) -> bool:
 
 
 def read(file: IO[str], source: str) -> Iterator[Result | Unreadable]:
-    header = next(line for line in file if _HEADER.search(line.rstrip("\r\n")))
+    header = next((line for line in file if _HEADER.search(line.rstrip("\r\n"))), None)
+    if header is None:
+        yield Unreadable(source, "its lines end in mixed ways")
+        return
     delimiter = max("\t,;|", key=header.count)
     names = [re.sub(r"[\W_]", "", name.lower()) for name in header.split(delimiter)]
     columns = {
@@ -75,6 +78,8 @@ def _result(cells: dict[str, str], place: str) -> Result | Unreadable:
         stderr = "\\".join(map(_unescape, stderr.split("\\\\")))
     cells = {key: re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.strip()) for key, cell in cells.items()}
     name = f"result {cells['id']}" if cells.get("id") else place
+    if re.match(r"(?i)(grand )?(total|sum)\W*$", cells.get("id", "")):
+        return Unreadable(place, "it is a spreadsheet's total, not a result")
     try:
         status = int(cells["exit_status"]) if cells.get("exit_status") else None
     except ValueError:

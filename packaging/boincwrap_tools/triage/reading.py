@@ -36,7 +36,8 @@ class Reading:
 
 
 def read(result: Result) -> Reading | Unreadable:
-    envelope, opened, text = result.stderr.partition("<stderr_txt>")
+    stderr = result.stderr.replace("\N{NO-BREAK SPACE}", " ")  # as a forum keeps indentation
+    envelope, opened, text = stderr.partition("<stderr_txt>")
     text = (text.rpartition("</stderr_txt>")[0] or text) if opened else envelope
     status = result.exit_status
     if status is None and opened and (told := _CLIENT_MESSAGE.search(envelope)):

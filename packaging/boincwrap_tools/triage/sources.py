@@ -46,10 +46,9 @@ def _read_file(path: Path, fetcher: pages.Fetcher | None) -> Iterator[Result | U
         is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         encoding = "utf-16" if is_utf16 else "utf-8-sig"
         head = start.decode(encoding, "replace")
-        # mysql does not escape a carriage return, so only a line feed ends a row.
-        with open(
-            path, encoding=encoding, errors="replace", newline="\n" if "\n" in head else None
-        ) as file:
+        # mysql does not escape a carriage return, so that ends a row only if it ends the first.
+        newline = None if re.match(r"[^\r\n]*\r(?!\n)", head) else "\n"
+        with open(path, encoding=encoding, errors="replace", newline=newline) as file:
             if exports.is_export(head):
                 yield from exports.read(file, str(path))
             elif pages.is_page(head):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import queue
 import threading
 import time
@@ -58,12 +59,12 @@ class Attempt:
         task = self._task
         self._progress = Progress(self._step, task.work, task.slot / layout.BOARD)
         self._output = Output(task.slot / layout.LOG)
-        events = host.EventPipe()
-        listener = threading.Thread(target=self._listen, args=[events], daemon=True)
+        reader, writer = os.pipe()
+        listener = threading.Thread(target=self._listen, args=[reader], daemon=True)
         listener.start()
         try:
             self._update_board()
-            launch = command.launch(task, self._step, events.address)
+            launch = command.launch(task, self._step, host.pipe_address(writer))
             redirected = Redirected(launch.stderr)
             self._tree = host.ProcessTree(launch, self._output.writer, self._on_exit)
             try:
@@ -71,7 +72,7 @@ class Attempt:
             finally:
                 self._tree.end()
         finally:
-            events.close()
+            os.close(writer)
             listener.join(5)
             output = self._output.close()
         with contextlib.closing(self._progress):
@@ -114,13 +115,14 @@ class Attempt:
     def _allow(self, seconds: float) -> None:
         self._deadline = min(self._deadline, self._client.running_time() + seconds)
 
-    def _listen(self, events: host.EventPipe) -> None:
+    def _listen(self, reader: int) -> None:
         decoder = _wire.Decoder()
-        while data := events.read():
+        while data := os.read(reader, 1 << 16):
             for event in decoder.feed(data):
                 self._inbox.put(event)
             while self._inbox.qsize() > 10_000:  # a flood waits in the pipe, not in our memory
                 time.sleep(0.01)
+        os.close(reader)
 
     def _on_exit(self, pid: int, status: int) -> None:
         self._inbox.put(_Exit(pid, status))

@@ -26,7 +26,7 @@ from boincwrap.host.posix.machine import (
     shm_free,
     take_over_process,
 )
-from boincwrap.host.posix.pipes import EventPipe, create_segment, open_segment
+from boincwrap.host.posix.pipes import create_segment, open_segment, pipe_address
 from boincwrap.host.posix.shell import activated, home_variables, host_variables, program_command
 from boincwrap.host.posix.tree import ProcessTree
 
@@ -34,7 +34,6 @@ __all__ = [
     "CUDA_LIBRARY",
     "KILL_STATUSES",
     "NVML_LIBRARY",
-    "EventPipe",
     "Lock",
     "ProcessTree",
     "activated",
@@ -51,6 +50,7 @@ __all__ = [
     "own_names",
     "path_fault",
     "patiently",
+    "pipe_address",
     "process_exists",
     "program_command",
     "return_freed_memory",

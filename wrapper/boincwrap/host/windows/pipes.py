@@ -28,19 +28,6 @@ def create_segment(slot: Path, name: str, size: int) -> mmap.mmap:
     return mmap.mmap(-1, size, f"shm_{name}")
 
 
-class EventPipe:
-    """A pipe that any process of the tree opens by its address, whatever it has inherited."""
-
-    def __init__(self) -> None:
-        self._reader, self._writer = os.pipe()
-        self.address = f"{os.getpid()}:{msvcrt.get_osfhandle(self._writer)}"
-
-    def read(self) -> bytes:
-        """Blocks. Returns nothing once it is closed and every writer has gone."""
-        data = os.read(self._reader, 1 << 16)
-        if not data:
-            os.close(self._reader)
-        return data
-
-    def close(self) -> None:
-        os.close(self._writer)
+def pipe_address(fd: int) -> str:
+    """By which any process of the tree can open our pipe, whatever it has inherited."""
+    return f"{os.getpid()}:{msvcrt.get_osfhandle(fd)}"
