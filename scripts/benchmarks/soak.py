@@ -42,7 +42,6 @@ KEPT_IN_SLOT = {
     "boinc_mmap_file",
     "boincwrap",
     "init_data.xml",
-    "out",
     "stderr.txt",
 }
 KEPT_OF_OURS = {"claims", "job.json", "layers", "python", "run.json", "script.log", "state.json"}
@@ -125,7 +124,7 @@ def soak(folder, number, seed, struck):
             return f"task {name} was lost:\n{task.stderr}"
         struck["(restarts)"] += task.summary.restarts
         struck["(postponements)"] += task.summary.postponements
-        stray = set(os.listdir(task.folder)) - KEPT_IN_SLOT
+        stray = set(os.listdir(task.folder)) - KEPT_IN_SLOT - task.slot.record.files.keys()
         stray |= set(os.listdir(task.folder / "boincwrap")) - KEPT_OF_OURS
         stray |= set(processes_in(disk.path, patience=1))
         files.remove(task.folder)

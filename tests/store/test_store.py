@@ -149,12 +149,12 @@ def test_files_that_were_changed_or_deleted_are_repaired(workshop, project):
     assert task.summary.notes[0].startswith("repaired 9 of the environment's files")
 
 
-def test_a_file_that_goes_in_mid_run_is_repaired_and_the_task_goes_on(workshop, project):
-    script = scripts.FIRST + "import shutil, sys\n"
-    script += "if first: shutil.rmtree(sys.prefix + '/lib/python3.12/sqlite3')\nimport sqlite3\n"
+def test_a_file_that_goes_in_mid_run_is_repaired_each_time(workshop, project):
+    script = "import shutil, sys\nopen('runs', 'a').write('x')\nif len(open('runs').read()) < 3:\n"
+    script += "    shutil.rmtree(sys.prefix + '/lib/python3.12/sqlite3')\nimport sqlite3\n"
     task = workshop.task(script + scripts.QUICK, project=project)
     assert task.succeed() == "done"
-    assert task.summary.retries == {"bad-environment": 1}
+    assert task.summary.retries == {"bad-environment": 2}
 
 
 def test_a_damaged_layer_is_named(workshop, project):

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from boincwrap import admission, files, host, layout, transfer
-from boincwrap.diagnose.causes import POSTPONE, Diagnosis
+from boincwrap.diagnose.causes import POSTPONE, RESTART, RESTART_ONCE, Diagnosis
 from boincwrap.diagnose.diagnosis import diagnose, finding
 from boincwrap.failure import Failure, explain
 from boincwrap.job import Step
@@ -91,7 +91,8 @@ def look_again(task: Task, diagnosis: Diagnosis) -> Diagnosis:
 
 def _after_checking_environment(task: Task, diagnosis: Diagnosis) -> Diagnosis:
     """A file that changed under the script can cause any error at all."""
-    if not task.seals or "bad-environment" in task.state.history.restarted:
+    # With no restart left, an app that changes its own environment gets its own error reported.
+    if not task.seals or len(task.state.history.restarted) >= max(task.job.limits.max_restarts, 1):
         return diagnosis
     repaired = task.provider.provide(thorough=diagnosis.cause.name != "app-error")
     if task.provider.seals() == task.seals:  # repaired neither by us, nor by another task
@@ -99,7 +100,8 @@ def _after_checking_environment(task: Task, diagnosis: Diagnosis) -> Diagnosis:
     _note_repairs(task, repaired)
     advice = "exclude BOINC's data folder from the virus scanner, and check the disk"
     detail = f"{repaired[0] if repaired else 'a file'} of the environment was changed or deleted"
-    found = finding("bad-environment", detail, "changed", advice, "host")
+    response = RESTART if task.job.limits.max_restarts else RESTART_ONCE
+    found = finding("bad-environment", detail, "changed", advice, "host", response)
     return replace(found, symptom=diagnosis.detail, traceback=diagnosis.traceback)
 
 
