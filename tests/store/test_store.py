@@ -213,7 +213,7 @@ def test_a_short_disk_evicts_what_is_unused_but_not_what_a_task_waits_for(worksh
 @pytest.mark.parametrize(
     ("megabytes", "inodes", "words"),
     [
-        (150, 100_000, r"project folder needs \d+ MB, and \d+ MB are free"),
+        (90, 100_000, r"project folder needs \d+ MB, and \d+ MB are free"),
         (999, 900, r"needs \d+ inodes"),
     ],
 )

@@ -67,7 +67,7 @@ def test_the_host_has_no_say_and_everything_points_into_the_slot(workshop, tmp_p
     host |= {"OMP_NUM_THREADS": "64", "HF_HOME": "/no", "DISPLAY": ":0", "WANDB_MODE": "online"}
     host |= {"LD_LIBRARY_PATH": "../../projects/p:.:/opt/driver", "PATH": ""}
     task = workshop.task(REPORT)
-    seen = json.loads(task.succeed(variables=host, ncpus=3))
+    seen = json.loads(task.succeed(variables=host, ncpus=3, no_priority_change=0))
     variables = seen["env"]
     assert {variables[name] for name in surroundings.THREAD_VARIABLES} == {"3"}
     assert (seen["threads"], seen["workers"], seen["own_choice"]) == (3, ["1"] * 4, "7")
@@ -86,7 +86,7 @@ def test_the_host_has_no_say_and_everything_points_into_the_slot(workshop, tmp_p
     [({"no_priority_change": 1}, 0), ({"process_priority": 1}, 10), ({"gpu_device_num": 1}, 0)],
 )
 def test_priority_is_the_volunteers_choice(workshop, settings, nice):
-    seen = json.loads(workshop.task(REPORT).succeed(**settings))
+    seen = json.loads(workshop.task(REPORT).succeed(**{"no_priority_change": 0} | settings))
     assert (seen["nice"], seen["policy"]) == (max(nice, os.nice(0)), os.SCHED_OTHER)
 
 

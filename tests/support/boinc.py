@@ -27,6 +27,7 @@ FILES = {
         <dont_contact_ref_site>1</dont_contact_ref_site>
         <skip_cpu_benchmarks>1</skip_cpu_benchmarks>
         <report_results_immediately>1</report_results_immediately>
+        <no_priority_change>1</no_priority_change>
         <ncpus>4</ncpus>
         </options></cc_config>
     """,

@@ -128,7 +128,8 @@ class Task:
         self.statuses = []
 
     def start(self, variables=None, through=(), **settings):
-        self.launch = Launch(self.slot, settings, variables, through)
+        # At idle priority, the tests that run beside this one would starve it.
+        self.launch = Launch(self.slot, {"no_priority_change": 1} | settings, variables, through)
         return self
 
     def poll(self):

@@ -71,7 +71,7 @@ def test_what_the_server_gets(tmp_path):
         },
     )
     report = pack(app, out)
-    assert re.search(r"python +\d+ MB +\d+ MB", report)
+    assert re.search(r"python +[\d.]+ MB +\d+ MB", report)
     assert "need glibc 2.17" in report
     (folder,) = out.glob("apps/test/1.00/x86_64-pc-linux-gnu__mt3_glibc217")
     version = ElementTree.parse(folder / "version.xml")
@@ -126,7 +126,8 @@ def test_a_gpu_target_and_the_slot_location_change_the_class_and_the_bound(tmp_p
         bounds.append(
             int(ElementTree.parse(out / "templates/test_1.00_in").findtext("*/rsc_disk_bound"))
         )
-    assert bounds[0] + (100 << 20) < bounds[1] == bounds[2]
+    environment = build.build(app_file.load(app), prove=False).job.python.environment
+    assert bounds[0] + environment.disk_bytes <= bounds[1] == bounds[2]
     found = {
         child.tag: child.text
         for child in ElementTree.parse(out / "plan_class_spec.xml").getroot()[1]

@@ -62,7 +62,7 @@ def test_success_and_surroundings(task_of):
         "--nthreads",
         "2",
     )
-    args, priority, error_mode, variables = json.loads(task.succeed())
+    args, priority, error_mode, variables = json.loads(task.succeed(no_priority_change=0))
     assert (args, priority, error_mode & 2) == (["a b"], psutil.IDLE_PRIORITY_CLASS, 2)
     assert (variables["OMP_NUM_THREADS"], variables["TEMP"]) == (
         "2",

@@ -57,6 +57,9 @@ class BoincCallback(Callback):  # type: ignore[misc]
         if trainer.global_step > self._last_step:
             # As Lightning is about to: with the last epoch's count, a resume would skip this one.
             trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
+            # A resume from here leaves this count one short, and the next would pass for a start.
+            epochs = trainer.fit_loop.epoch_progress.current
+            epochs.ready = epochs.started + 1
             self._safe_point(trainer)
 
     def _safe_point(self, trainer: Any) -> None:

@@ -17,7 +17,7 @@ def quit_task(rehearsal: Rehearsal) -> bool:
 
 def kill_task(rehearsal: Rehearsal) -> bool:
     processes = rehearsal.app_processes()
-    rehearsal.launch.process.kill()
+    rehearsal.launch.kill()
     psutil.wait_procs(processes, timeout=5)
     return True
 

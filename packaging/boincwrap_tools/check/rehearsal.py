@@ -25,7 +25,8 @@ from boincwrap_tools.standalone.subject import Subject
 
 _POLL_SECONDS = 0.03
 _POLLS_PER_SAMPLE = 4
-_CHECKPOINT_PERIOD = 0.2
+# At idle priority, other work on this machine would bend the times that the checks judge.
+_SETTINGS = {"checkpoint_period": 0.2, "no_priority_change": 1}
 _MIDWAY, _LATE = 0.4, 0.7
 _AUDIT_LOG = layout.OWN / "audit.jsonl"
 
@@ -60,7 +61,7 @@ class Rehearsal:
         self.record = Record()
         self.slot = Slot(data / "slots" / name, data / "project", subject.version, subject.work)
         self._step = subject.job.steps[0]
-        self._settings = subject.settings(ncpus) | {"checkpoint_period": _CHECKPOINT_PERIOD}
+        self._settings = subject.settings(ncpus) | _SETTINGS
         self._variables = {**os.environ, _wire.AUDIT_VARIABLE: str(self.slot.folder / _AUDIT_LOG)}
         self._through = through
 
@@ -87,7 +88,7 @@ class Rehearsal:
             self._collect()
             return record
         finally:
-            self.launch.process.kill()
+            self.launch.kill()
             self.launch.process.wait()
 
     def wait(self, seconds: float) -> Ending | None:

@@ -29,9 +29,8 @@ def publish(packed: Packed, out: Path) -> Path:
         raise UserError(f"that would replace {folder} itself; choose another --out")
     new_folders = [path for path in (out, *out.parents) if not path.exists()]
     out.mkdir(parents=True, exist_ok=True)
-    staging = Path(
-        tempfile.mkdtemp(prefix=".boincwrap-", dir=out)
-    )  # update_versions skips dot files
+    # update_versions skips dot files.
+    staging = Path(tempfile.mkdtemp(prefix=".boincwrap-", dir=out))
     try:
         packed.version.write(staging / "new")
         _keep_signatures(packed.replaces or folder, staging / "new")

@@ -51,7 +51,7 @@ class Launch:
         self.slot = slot
         self.status = Status()
         self._queue: list[Message] = []
-        self._stopping: Literal["quit", "aborted", None] = None
+        self._stopping: Literal["quit", "aborted", "again", None] = None
         name = f"boincwrap_{secrets.token_hex(4)}"
         self._segment = host.create_segment(slot.folder, name, channels.SEGMENT_BYTES)
         (slot.folder / exits.TEMPORARY_EXIT_FILE).unlink(missing_ok=True)
@@ -74,6 +74,11 @@ class Launch:
             self._stopping = "quit" if message == "quit" else "aborted"
         self._queue.append(message)
         self._exchange()
+
+    def kill(self) -> None:
+        """On Windows the exit code of a killed program would pass for a failure."""
+        self._stopping = self._stopping or "again"
+        self.process.kill()
 
     def poll(self) -> Ending | None:
         code = self.process.poll()

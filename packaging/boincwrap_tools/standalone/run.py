@@ -83,7 +83,7 @@ def _watch(launch: Launch, log: "_Log", interrupts: _Interrupts, update: console
         waited = time.monotonic() - asked_at if asked_at else 0
         interrupts.count = min(interrupts.count, 1) if waited < 0.5 else interrupts.count
         if interrupts.count > 1 or waited > _QUIT_SECONDS:
-            launch.process.kill()
+            launch.kill()
         log.show()
         update(launch.status.fraction, 1)
         time.sleep(_POLL_SECONDS)

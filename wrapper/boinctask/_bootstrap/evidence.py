@@ -34,9 +34,8 @@ def install(is_main: bool) -> None:
 
             windows.answer_requests(pipe)
         else:
-            faulthandler.register(
-                signal.SIGURG, pipe
-            )  # by default ignored, so safe for any process
+            # By default this signal is ignored, so it is safe to send to any process.
+            faulthandler.register(signal.SIGURG, pipe)
     if not is_main:
         _watch_excepthook()
     after_import("threading", _watch_threads)

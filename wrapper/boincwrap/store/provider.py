@@ -93,9 +93,8 @@ class Provider:
 
     def _need(self, each: Installed, size: int, entries: int) -> Need:
         place = "slot" if each.folder.is_relative_to(self._slot) else "project"
-        return Need(
-            f"the {place} folder", each.folder.parent, size, entries * 5 // 4
-        )  # with folders
+        with_folders = entries * 5 // 4
+        return Need(f"the {place} folder", each.folder.parent, size, with_folders)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
