@@ -77,10 +77,8 @@ def measure(folder):
     task.until("started")
     started = time.monotonic()
     task.stop()
-    seconds, size = (
-        time.monotonic() - started,
-        (task.folder / "boincwrap/checkpoints/newest").stat().st_size,
-    )
+    seconds = time.monotonic() - started
+    size = (task.folder / "boincwrap/checkpoints/newest").stat().st_size
     yield Row(
         f"a quit with {size / 1e6:.0f} MB of state",
         "",

@@ -269,11 +269,12 @@ def test_a_disk_that_fills_during_a_save_keeps_the_last_checkpoint(workshop, sma
 
 def test_with_no_room_for_the_temporary_exit_file_it_waits_and_answers(workshop, small_disk):
     disk = small_disk(100)
-    task = workshop.task(scripts.QUICK, slot=disk.path / "slot")
+    task = workshop.task(scripts.QUICK, slot=disk.path / "slot", project=workshop.folder / "new")
     gate = workshop.folder / "gate"
     task.start(through=["sh", "-c", f'until [ -e "{gate}" ]; do sleep 0.05; done; exec "$0"'])
     disk.fill()
     gate.touch()
+    task.until((task.slot.project / "bwstore").exists)  # the preflight comes next
     task.idle(4)
     assert len(task.statuses) >= 4
     disk.free()

@@ -126,14 +126,14 @@ def test_suspension_is_no_hang(workshop):
 def test_being_starved_of_cpu_is_no_hang(workshop):
     core = str(min(os.sched_getaffinity(0)))
     script = """
-        import boinctask, time
+        import boinctask, os
         boinctask.progress(1, 2)
         open("started", "w").close()
-        while time.process_time() < 1:
+        while not os.path.exists("out"):
             pass
-        open("out", "w").close()
     """
-    task = workshop.task(script, run=HANG).start(through=["taskset", "-c", core])
+    task = workshop.task(script, run=HANG)
+    task.start(through=["taskset", "-c", core], no_priority_change=0)
     task.until("started")
     usual = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {int(core)})
@@ -143,7 +143,8 @@ def test_being_starved_of_cpu_is_no_hang(workshop):
             assert task.poll() is None, task.stderr
     finally:
         os.sched_setaffinity(0, usual)
-    assert task.wait().kind == "success"
+    (task.work / "out").touch()
+    assert (task.wait().kind, task.summary.restarts) == ("success", 0)
 
 
 @pytest.mark.slow

@@ -101,7 +101,8 @@ class Workshop:
     def task(self, script="", packages=PYTHON, *, slot=None, project=None, args=(), **options):
         app = self.app(script, packages, **options)
         task = self.task_of(app, slot=slot, project=project, args=args)
-        if not (known := _lock_for(packages)).exists():
+        is_usual = not options.keys() & {"environment", "target"}  # else it locks something else
+        if is_usual and not (known := _lock_for(packages)).exists():
             os.replace(shutil.copy(app / "app.lock", f"{known}.{os.getpid()}"), known)
         return task
 

@@ -126,7 +126,7 @@ def test_a_gpu_target_and_the_slot_location_change_the_class_and_the_bound(tmp_p
         bounds.append(
             int(ElementTree.parse(out / "templates/test_1.00_in").findtext("*/rsc_disk_bound"))
         )
-    environment = build.build(app_file.load(app), prove=False).job.python.environment
+    environment = build.build(app_file.load(app, "gpu"), prove=False).job.python.environment
     assert bounds[0] + environment.disk_bytes <= bounds[1] == bounds[2]
     found = {
         child.tag: child.text

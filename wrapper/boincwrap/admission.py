@@ -49,9 +49,8 @@ def _check_memory(task: Task) -> None:
 
 def _check_disk_bound(task: Task) -> None:
     bound = task.client.init.rsc_disk_bound
-    if (
-        not bound or task.state.within_disk_bound
-    ):  # or inputs that are half copied would count twice
+    # Only once, or inputs that are half copied would count twice.
+    if not bound or task.state.within_disk_bound:
         return
     needed = task.measure_slot() + task.provider.bytes_for_slot() + _OWN_BYTES
     needed += transfer.input_bytes(task.job, task.slot)

@@ -166,10 +166,8 @@ class Rehearsal:
         text = (folder / stderr.FILE).read_text("ascii", "replace")
         record.summary = summary.last_in(text) or Summary(cause="wrapper-error", detail=text[-300:])
         for name, path in self.slot.outputs().items():
-            record.outputs[name], record.output_bytes[name] = (
-                cache.file_digest(path),
-                path.stat().st_size,
-            )
+            record.outputs[name] = cache.file_digest(path)
+            record.output_bytes[name] = path.stat().st_size
         record.peak_memory = max(record.peak_memory, record.summary.peak_memory)
         record.peak_disk = max(record.peak_disk, sum(record.output_bytes.values()))
         with contextlib.suppress(FileNotFoundError), open(folder / _AUDIT_LOG) as log:

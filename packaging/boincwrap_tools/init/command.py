@@ -47,9 +47,10 @@ def init(given: Path) -> None:
         path = folder / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(content, path) if isinstance(content, Path) else path.write_bytes(
-                content
-            )
+            if isinstance(content, Path):
+                shutil.copyfile(content, path)
+            else:
+                path.write_bytes(content)
             print(f"Wrote {path}")
     for remark in draft.remarks:
         print(f"Note: {remark}.")

@@ -17,10 +17,8 @@ _SET_FOR_THE_APP = re.compile(
 
 def draft(folder: Path) -> Draft:
     found = stock.read(folder)
-    job, shipped = (
-        found.parsed,
-        {each.logical_name or each.source.name: each.source for each in found.files},
-    )
+    job = found.parsed
+    shipped = {each.logical_name or each.source.name: each.source for each in found.files}
     archives = [
         *job.unzip,
         *(name.removeprefix("./") for step in job.steps for name in _ARCHIVE.findall(step.args[0])),

@@ -38,10 +38,8 @@ def solve(
 async def _solve(
     spec: Spec, platform: Platform, system: Mapping[str, str], preferred: Mapping[str, str]
 ) -> list[rattler.RepoDataRecord]:
-    gateway, subdirs = (
-        rattler.Gateway(),
-        [rattler.Subdir(platform.subdir), rattler.Subdir("noarch")],
-    )
+    gateway = rattler.Gateway()
+    subdirs = [rattler.Subdir(platform.subdir), rattler.Subdir("noarch")]
     specs = [rattler.MatchSpec(line) for line in spec.conda]
     channels = list(
         dict.fromkeys([*spec.channels, *(s.channel.base_url for s in specs if s.channel)])

@@ -87,11 +87,8 @@ def without_symbols(path: Path) -> bytes | None:
         return None  # it carries a payload of its own
     table, tail = data[binary["e_shoff"] : table_end], bytearray()
     for number, each in enumerate(sections):
-        start, end, header = (
-            each["sh_offset"],
-            each["sh_offset"] + each["sh_size"],
-            number * _HEADER_BYTES,
-        )
+        start, end = each["sh_offset"], each["sh_offset"] + each["sh_size"]
+        header = number * _HEADER_BYTES
         if each in dropped:
             data[start:end] = bytes(end - start)  # it may lie before a segment that patchelf added
             table[header : header + _HEADER_BYTES] = bytes(_HEADER_BYTES)

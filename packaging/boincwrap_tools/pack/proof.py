@@ -63,10 +63,8 @@ def _try_imports(app: App, job: Job) -> _Report:
     python, step = job.python, job.steps[0]
     assert python
     with console.working("Trying the app's imports"), cache.scratch() as scratch:
-        prefix, code = (
-            _unpack(python.environment, scratch / "env"),
-            _unpack(python.code, scratch / "code"),
-        )
+        prefix = _unpack(python.environment, scratch / "env")
+        code = _unpack(python.code, scratch / "code")
         places = {"app": code / "app", "env": prefix, "work": scratch, "threads": 1}
         entries = {
             "script": [fill(step.target, places)] if not step.target.startswith("{work}") else [],

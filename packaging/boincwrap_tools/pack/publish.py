@@ -82,10 +82,8 @@ def report(packed: Packed, folder: Path) -> None:
     downloads = {each.source.name: each.download_bytes() for each in packed.version.files}
     rows: dict[str, list[int]] = {}
     for each in packed.version.files:
-        name, is_ours = (
-            each.source.name,
-            each.main_program or each.logical_name.startswith(f"{layout.OWN}/"),
-        )
+        name = each.source.name
+        is_ours = each.main_program or each.logical_name.startswith(f"{layout.OWN}/")
         label = (
             re.sub(r"_[0-9a-f]{16}.*", "", name) if name in unpacked or not is_ours else "launcher"
         )

@@ -69,10 +69,8 @@ def read(folder: Path) -> Stock:
 
 def build(folder: Path, platform: str | None = None) -> Packed:
     stock = read(folder)
-    for tag in stock.parsed.unsupported:
-        raise UserError(
-            f"{folder}: job.xml has <{tag}>, which boincwrap does not support; remove it"
-        )
+    if tags := ", ".join(f"<{tag}>" for tag in dict.fromkeys(stock.parsed.unsupported)):
+        raise UserError(f"{folder}: job.xml has {tags}, which boincwrap does not support")
     if any("--sporadic" in step.args[0].split() for step in stock.parsed.steps):
         raise UserError(f"{folder}: job.xml uses --sporadic, which boincwrap does not support")
     own_platform, _, plan_class = folder.resolve().name.partition("__")

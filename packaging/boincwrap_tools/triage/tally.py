@@ -122,10 +122,8 @@ class Tally:
         few = min(max(3, len(everyone) // 20), 10) if dimension == "host" else 1
         ranked = group.values[dimension].most_common(few)
         for size in range(1, len(ranked) + 1):
-            names, held = (
-                [name for name, _ in ranked[:size]],
-                sum(count for _, count in ranked[:size]),
-            )
+            names = [name for name, _ in ranked[:size]]
+            held = sum(count for _, count in ranked[:size])
             if held >= _MOSTLY * known and held >= 2 * size:
                 usual = sum(everyone[name] for name in names) / self._all.known[dimension]
                 stands_out = usual < 0.9 * held / known and usual**held < 0.1
