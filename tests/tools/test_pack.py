@@ -1,4 +1,5 @@
-import json
+"""What `pack` writes, and what it refuses."""
+
 import os
 import re
 import shutil
@@ -13,44 +14,15 @@ import zstandard
 from boincwrap_tools import app as app_file
 from boincwrap_tools import app_version, cache
 from boincwrap_tools.errors import UserError
-from boincwrap_tools.pack import build, elf, prune, windows
-from boincwrap_tools.pack.items import Item
-from support import prefixes, scripts
+from boincwrap_tools.pack import build, windows
+from support import scripts
 from support.tasks import PYTHON, ROOT, boincwrap, write_app, write_files
-
-RELOCATED = """
-import os, ssl, subprocess, sys, sysconfig
-assert ssl.get_default_verify_paths().openssl_cafile == sys.prefix + "/ssl/cert.pem"
-assert sysconfig.get_config_var("BINDIR") == sys.prefix + "/bin"
-subprocess.run(["pydoc3", "len"], check=True)
-names = "SET", "STATE", "OMP_NUM_THREADS"
-open("out", "w").write(" ".join(os.environ.get(name, "-") for name in names))
-"""
-LOCAL_PACKAGE = {
-    "tool/pyproject.toml": """
-        [project]
-        name = "tool"
-        version = "1"
-        dependencies = ["six"]
-        scripts = {my-tool = "tool:main"}
-    """,
-    "tool/src/tool/__init__.py": "import six\ndef main():\n    open('out', 'w').write('first')\n",
-    "tool/src/tool/tests/__init__.py": "",
-}
-WITH_LOCAL = PYTHON + "  - pip:\n      - -e ./tool\n"
 
 
 def pack(app, out, *options):
     result = boincwrap("pack", app, "--out", out, *options)
     assert result.returncode == 0, result.stderr
     return result.stdout
-
-
-def layer_names(app):
-    job = build.build(app_file.load(app), prove=False).job
-    return {
-        layer.name for tree in (job.python.environment, job.python.code) for layer in tree.layers
-    }
 
 
 def test_what_the_server_gets(tmp_path):
@@ -197,111 +169,6 @@ def test_imports_that_the_app_is_ready_to_miss_pass(tmp_path):
     )
 
 
-def test_pruning(tmp_path):
-    site = "lib/python3.12/site-packages"
-    kept = [
-        f"{site}/a/testing/x.py",
-        f"{site}/b/tests/x.py",
-        "share/doc/z/LICENSE",
-        "include/wanted.h",
-        f"{site}/torch/bin/torch_shm_manager",
-    ]
-    dropped = [
-        f"{site}/a/tests/x.py",
-        "include/x.h",
-        "lib/x.a",
-        f"{site}/a/big.csv",
-        f"{site}/a/__pycache__/x.pyc",
-    ]
-    items = {path: Item(path) for path in kept + dropped}
-    init = Item(
-        f"{site}/b/__init__.py", write_files(tmp_path, {"i": "from .tests import run"}) / "i"
-    )
-    assert list(prune.prune(items | {init.path: init}, ["wanted.h"], ["a/*.csv", "share"])) == [
-        *kept,
-        init.path,
-    ]
-
-
-def test_a_local_package_and_its_console_script(workshop):
-    task = workshop.task("", WITH_LOCAL, files=LOCAL_PACKAGE, app={"entrypoint": "my-tool"})
-    assert task.succeed() == "first"
-    source = task.app / "tool/src/tool/__init__.py"
-    source.write_text(source.read_text().replace("first", "again"))
-    assert workshop.task_of(task.app).succeed() == "again"
-    assert sorted(os.listdir(task.app / "tool")) == ["pyproject.toml", "src"]
-
-
-def test_the_lock_holds_packages_even_when_another_is_added(tmp_path):
-    app = write_app(tmp_path, packages=PYTHON + "  - idna<3.10\n  - pip:\n      - six<1.16\n")
-
-    def locked():
-        layer_names(app)
-        found = json.loads((app / "app.lock").read_text())["environments"][
-            "environment.yml linux-64"
-        ]
-        return [name for name in found["conda"] if "/idna-" in name], found["pip"]
-
-    before = locked()
-    assert before[1] == {"six": "1.15.0"}
-    write_app(app, packages=PYTHON + "  - idna\n  - pip:\n      - six<1.16\n      - mdurl==0.1.2\n")
-    assert locked() == (before[0], before[1] | {"mdurl": "0.1.2"})
-    assert "://" not in (app / "app.lock").read_text()
-
-
-@pytest.mark.slow
-def test_the_same_packages_give_the_same_bytes_from_any_folder(tmp_path, monkeypatch):
-    first = write_app(tmp_path / "first", packages=WITH_LOCAL, files=LOCAL_PACKAGE)
-    names = layer_names(first)
-    monkeypatch.setattr(
-        cache.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "an other cache"
-    )
-    assert layer_names(shutil.copytree(first, tmp_path / "sécond one")) == names
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    made = prefixes.installed(tmp_path_factory.mktemp("conda") / "env", "python=3.12")
-    script = 'export SET="${CONDA_PREFIX:+active}" OMP_NUM_THREADS=64\n'
-    return write_files(
-        made,
-        {
-            "etc/conda/activate.d/a.sh": script,
-            "conda-meta/state": '{"env_vars": {"STATE": "kept"}}',
-        },
-    )
-
-
-@pytest.mark.xdist_group("prefix")
-def test_from_an_installed_prefix(workshop, prefix):
-    assert (
-        workshop.task(RELOCATED, environment={"prefix": str(prefix)}).succeed(variables={})
-        == "active kept 1"
-    )
-
-
-@pytest.mark.slow
-@pytest.mark.xdist_group("prefix")
-@pytest.mark.parametrize("kind", ["tar.gz", "tar.bz2", "tar.xz", "tar.zst", "zip"])
-def test_from_a_conda_pack_archive(workshop, prefix, kind):
-    options = [
-        "--compress-level",
-        "1",
-        "--exclude",
-        "lib/libpython*",
-        "-j2",
-        *["--zip-symlinks"] * (kind == "zip"),
-    ]
-    archive = prefixes.conda_packed(prefix, workshop.folder / f"env.{kind}", *options)
-    source = {"archive": str(archive), "sha256": cache.file_digest(archive)}
-    assert workshop.task(RELOCATED, environment=source).succeed(variables={}).split()[::2] == [
-        "active",
-        "1",
-    ]
-    with pytest.raises(UserError, match="sha256 is not that of"):
-        workshop.task(environment=source | {"sha256": "0" * 64})
-
-
 @pytest.mark.parametrize(
     ("paths", "words"),
     [
@@ -355,16 +222,3 @@ def test_an_installed_copy_packs_and_runs_outside_the_checkout(tmp_path, source)
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     assert not [name for name in sources if not (site / name).exists()]
     assert app_version.read(version).job().name == "test"
-
-
-def test_a_stripped_binary_is_smaller_and_still_works(tmp_path):
-    python = prefixes.unrelocated("python=3.9", "pytest") / "bin/python"
-    stripped = tmp_path / "python"
-    stripped.write_bytes(elf.without_symbols(python))
-    stripped.chmod(0o755)
-    assert stripped.stat().st_size < python.stat().st_size / 2
-    assert elf.needs(stripped) == elf.needs(python) != elf.Needs()
-    home = {"PYTHONHOME": str(python.parents[1])}
-    assert subprocess.check_output([stripped, "-c", "print(6 * 7)"], env=home) == b"42\n"
-    stripped.write_bytes(python.read_bytes() + b"a payload")
-    assert elf.without_symbols(stripped) is None

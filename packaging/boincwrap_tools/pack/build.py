@@ -34,6 +34,10 @@ def build(app: App, own_folders: Iterable[Path] = (), prove: bool = True) -> Pac
     job = _job(app, built, shipped)
     for warning in built.warnings:
         console.warn(warning)
+    if app.gpu and built.has_torch_without_cuda:  # no error, since another library may use the card
+        console.warn(
+            "this is a GPU target, but its torch is a CPU build, which cannot use the card"
+        )
     if prove:
         proof.prove(app, job, built)
     assert job.python

@@ -29,6 +29,7 @@ class Built:
     warnings: tuple[str, ...]
     pruned_modules: tuple[str, ...]  # to explain an import that fails
     console_scripts: dict[str, str]  # "module:function", or the path of a plain script
+    has_torch_without_cuda: bool
 
 
 def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
@@ -65,6 +66,7 @@ def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
         warnings,
         tuple(sorted(pruned)),
         survey.console_scripts(kept),
+        survey.has_torch_without_cuda(kept),
     )
 
 

@@ -25,7 +25,8 @@ def install(spec: Spec, options: list[str], pins: Mapping[str, str]) -> dict[str
     with console.working("Installing pip packages"), cache.scratch() as scratch:
         local = [_copy(each, scratch / str(number)) for number, each in enumerate(spec.local)]
         constraints = scratch / "pins.txt"
-        constraints.write_text("".join(f"{name}=={version}\n" for name, version in pins.items()))
+        # With ==, another build of the version would do, such as torch's "+cpu".
+        constraints.write_text("".join(f"{name}==={version}\n" for name, version in pins.items()))
         variables = {uv: os.environ[pip] for pip, uv in _SETTINGS.items() if pip in os.environ}
         links = [f"--find-links={each}" for each in os.environ.get("PIP_FIND_LINKS", "").split()]
         arguments = ["--no-config", "--no-progress", "--color=never", "--no-python-downloads"]

@@ -114,6 +114,14 @@ def activation(prefix: Path, platform: Platform) -> tuple[tuple[str, ...], dict[
     return tuple(scripts), {name: str(value) for name, value in variables.items()}
 
 
+def has_torch_without_cuda(found: Mapping[str, Item]) -> bool:
+    return any(
+        re.search(rb"(?m)^cuda\b.*= None", item.source.read_bytes())
+        for path, item in found.items()
+        if item.source and path.endswith("site-packages/torch/version.py")
+    )
+
+
 def console_scripts(found: Mapping[str, Item]) -> dict[str, str]:
     """What each command's name stands for: a function, or else the path of a Python script."""
     scripts = {}
