@@ -84,7 +84,7 @@ def run(
     APP is an app's folder or a packed app version's. ARGS, after --, are the work unit's arguments.
     It exits with the task's exit code, or with 75 if it was interrupted.
     """
-    from boincwrap_tools import cache
+    from boincwrap_tools import cache, console
     from boincwrap_tools.standalone import run as running
     from boincwrap_tools.standalone import subject
     from boincwrap_tools.standalone.slot import Slot
@@ -93,11 +93,15 @@ def run(
         raise UserError("--ncpus must be more than 0")
     _require_folders(slot=slot, project_dir=project_dir, out=out)
     folders = [path for path in (slot, project_dir, out) if path]
-    loaded = subject.load(app, target, _named_paths(inputs), args, folders)
-    project = project_dir or cache.folder("projects") / loaded.job.name
-    with contextlib.nullcontext(slot) if slot else cache.scratch() as folder:
-        laid_out = Slot(folder, project, loaded.version, loaded.work)
-        code = running.run(laid_out, loaded.settings(ncpus), out)
+    try:
+        loaded = subject.load(app, target, _named_paths(inputs), args, folders)
+        project = project_dir or cache.folder("projects") / loaded.job.name
+        with contextlib.nullcontext(slot) if slot else cache.scratch() as folder:
+            with console.working("Laying out the slot"):
+                laid_out = Slot(folder, project, loaded.version, loaded.work)
+            code = running.run(laid_out, loaded.settings(ncpus), out)
+    except KeyboardInterrupt:  # before the task has started
+        code = running.INTERRUPTED
     if code == running.INTERRUPTED:
         hint = "The same command resumes it." if slot else "With --slot DIR it could be resumed."
         print(f"The task is not finished. {hint}", file=sys.stderr)

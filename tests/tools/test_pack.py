@@ -160,6 +160,12 @@ def test_a_mistake_is_one_line_and_leaves_no_output(tmp_path, options, words):
     assert not (tmp_path / "a").exists()
 
 
+def test_a_package_that_another_platform_lacks_names_that_platform(tmp_path):
+    app = write_app(tmp_path / "app", packages=PYTHON + "  - libnsl\n")
+    result = boincwrap("pack", app, "--out", tmp_path / "out", "--platform", "windows_x86_64")
+    assert re.search(r"error: .*libnsl.*for win-64; a \[target.NAME\] can", result.stderr)
+
+
 def test_imports_that_the_app_is_ready_to_miss_pass(tmp_path):
     script = (
         "import sys; sys.path.append('lib'); import own\ntry: import nope\nexcept ImportError: pass"

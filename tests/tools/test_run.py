@@ -3,16 +3,29 @@ import signal
 import subprocess
 import sys
 
+import filelock
 import pytest
 
 from boincwrap_tools import explain
+from boincwrap_tools.standalone import slot
 from support import scripts
 from support.tasks import ROOT, boincwrap, processes_in, wait_for, write_files
 
 
-def start(*args):
+def start(*args, **options):
     command = [sys.executable, "-m", "boincwrap_tools", "run", *map(str, args)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    return subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True, **options
+    )
+
+
+def test_ctrl_c_before_the_task_starts_is_also_an_interruption(workshop, tmp_path):
+    with filelock.FileLock(tmp_path / "project" / slot._LEDGER / "lock"):
+        app = workshop.app(scripts.QUICK)
+        with start(app, "--project-dir", tmp_path / "project", stderr=subprocess.PIPE) as run:
+            assert any(line.startswith("Laying out") for line in run.stderr)
+            run.send_signal(signal.SIGINT)
+            assert run.wait(60) == 75
 
 
 def test_ctrl_c_is_a_quit_and_the_same_command_resumes(workshop, tmp_path):
@@ -62,7 +75,7 @@ def test_it_exits_with_the_tasks_code_and_a_mended_script_runs_in_the_same_slot(
         write_files(app, {"train.py": scripts.QUICK.replace("done", word)})
         result = boincwrap(*args)
         assert (result.returncode, (tmp_path / "o/out").read_text()) == (0, word)
-        assert result.stderr.startswith("Running")  # nothing was built but the script's layer
+        assert result.stderr.startswith("Laying out")  # only the script's layer was built
 
 
 def test_inputs_and_ncpus_reach_the_script(workshop, tmp_path):

@@ -10,7 +10,7 @@ import rattler
 import rattler.exceptions
 
 from boincwrap.store.relocate import PLACEHOLDER
-from boincwrap_tools import console
+from boincwrap_tools import console, platforms
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.spec import Spec
 from boincwrap_tools.platforms import Platform
@@ -20,7 +20,9 @@ def solve(
     spec: Spec, platform: Platform, system: Mapping[str, str], preferred: Mapping[str, str]
 ) -> dict[str, str]:
     """`system` holds virtual packages. The result and `preferred` are as `Locked.conda`."""
-    with console.working(f"Solving {spec.path.name}"), _reported(spec.path):
+    hint = f" (for {platform.subdir}; a [target.NAME] can have an environment of its own)"
+    hint = "" if platform == platforms.here() else hint
+    with console.working(f"Solving {spec.path.name}"), _reported(spec.path, hint):
         found = asyncio.run(_solve(spec, platform, system, preferred))
         channels = [
             *spec.channels,
@@ -110,13 +112,12 @@ def _record(key: str, sha256: str) -> rattler.RepoDataRecord:
 
 
 @contextlib.contextmanager
-def _reported(origin: Path) -> Iterator[None]:
+def _reported(origin: Path, hint: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # rattler's exceptions share no base class
-        if type(error) not in vars(rattler.exceptions).values() and not isinstance(
-            error, ValueError
-        ):
+        is_rattlers = type(error) in vars(rattler.exceptions).values()
+        if not (is_rattlers or isinstance(error, ValueError)):
             raise
         words = " ".join(re.sub(r"[\u2500-\u257f]", " ", str(error)).split())
-        raise UserError(f"{origin}: {words[:700]}") from error
+        raise UserError(f"{origin}: {words[:700]}{hint}") from error
