@@ -1,12 +1,15 @@
+import os
 import sys
 
 import pytest
 from hypothesis import settings
 
+from boincwrap_tools.pack import layers
 from support.tasks import Workshop, processes_in
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ.setdefault(layers.LEVEL_VARIABLE, "1")
 
 
 def pytest_collection_modifyitems(items):

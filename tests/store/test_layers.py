@@ -56,7 +56,8 @@ def contents():
     return {f"dé/{'x' * 30}/{n}": generator.randbytes(size) for n, size in enumerate(sizes)}
 
 
-def test_files_that_frames_cut_through_come_out_whole(tmp_path, contents):
+def test_files_that_frames_cut_through_come_out_whole(tmp_path, contents, monkeypatch):
+    monkeypatch.delenv(layers.LEVEL_VARIABLE)  # as users pack
     assert read(install(write(tmp_path, contents), tmp_path / "out").folder) == contents
 
 

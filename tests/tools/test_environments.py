@@ -163,14 +163,9 @@ def test_from_an_installed_prefix(workshop, prefix):
 @pytest.mark.xdist_group("prefix")
 @pytest.mark.parametrize("kind", ["tar.gz", "tar.bz2", "tar.xz", "tar.zst", "zip"])
 def test_from_a_conda_pack_archive(workshop, prefix, kind):
-    options = [
-        "--compress-level",
-        "1",
-        "--exclude",
-        "lib/libpython*",
-        "-j2",
-        *["--zip-symlinks"] * (kind == "zip"),
-    ]
+    bulk = "lib/libpython* share/terminfo/* include/* lib/python*/idlelib/*".split()
+    options = ["--compress-level=1", "-j2", *(f"--exclude={each}" for each in bulk)]
+    options += ["--zip-symlinks"] * (kind == "zip")
     archive = prefixes.conda_packed(prefix, workshop.folder / f"env.{kind}", *options)
     source = {"archive": str(archive), "sha256": cache.file_digest(archive)}
     assert workshop.task(RELOCATED, environment=source).succeed(variables={}).split()[::2] == [

@@ -14,18 +14,21 @@ from support.tasks import ROOT, boincwrap, processes_in, wait_for, write_files
 
 def start(*args, **options):
     command = [sys.executable, "-m", "boincwrap_tools", "run", *map(str, args)]
+    # A suite that was started in the background would hand down an ignored SIGINT.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, text=True, start_new_session=True, **options
     )
 
 
 def test_ctrl_c_before_the_task_starts_is_also_an_interruption(workshop, tmp_path):
-    with filelock.FileLock(tmp_path / "project" / slot._LEDGER / "lock"):
-        app = workshop.app(scripts.QUICK)
-        with start(app, "--project-dir", tmp_path / "project", stderr=subprocess.PIPE) as run:
-            assert any(line.startswith("Laying out") for line in run.stderr)
-            run.send_signal(signal.SIGINT)
-            assert run.wait(60) == 75
+    app, project = workshop.app(scripts.QUICK), tmp_path / "project"
+    with filelock.FileLock(project / slot._LEDGER / "lock"):
+        run = start(app, "--project-dir", project, stderr=subprocess.PIPE)
+        assert any(line.startswith("Laying out") for line in run.stderr)
+        run.send_signal(signal.SIGINT)
+        assert "not finished" in run.communicate(timeout=60)[1]
+    assert run.returncode == 75
 
 
 def test_ctrl_c_is_a_quit_and_the_same_command_resumes(workshop, tmp_path):

@@ -17,6 +17,10 @@ UNIT_TESTS = (
     "supervise/test_gpu.py supervise/test_policy.py supervise/test_watchdog.py"
 ).split()
 
+# Wine is slow for each file.
+UNUSED = "/Library/lib /share/zoneinfo /Lib/lib2to3 /Lib/turtledemo /Lib/tkinter".split()
+SMALL = {"file": "environment.yml", "drop": UNUSED}
+
 SHORT_APP = """
 import time, boinctask
 seen = []
@@ -54,7 +58,9 @@ def test_the_unit_tests(wine):
 def test_the_packed_exe(wine, tmp_path):
     app = {"entrypoint": "script.py", "inputs": ["script.py"], "allow_unsigned_code": True}
     run = {"stall_seconds": 12, "max_restarts": 1}
-    version = pack(write_app(tmp_path / "app", app=app, run=run), tmp_path / "out")
+    version = pack(
+        write_app(tmp_path / "app", app=app, run=run, environment=SMALL), tmp_path / "out"
+    )
     run_pytest(wine, "windows/inside_wine.py", PACKED_VERSION=windows_path(version))
 
 
@@ -80,7 +86,7 @@ def test_the_reference_app_trains(wine, tmp_path):
 
 def test_the_tools_work_there(wine, tmp_path):
     # Wine cannot verify a conda channel's certificate, so the lock and the packages come from here.
-    pack(write_app(tmp_path / "app", SHORT_APP), tmp_path / "here")
+    pack(write_app(tmp_path / "app", SHORT_APP, environment=SMALL), tmp_path / "here")
     variables = {
         "RATTLER_CACHE_DIR": windows_path(platformdirs.user_cache_path("rattler") / "cache")
     }

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from boincwrap import archives, files, host
 from boincwrap_tools import cache, console
 from boincwrap_tools.app import App
-from boincwrap_tools.pack import install, layering, spec
+from boincwrap_tools.pack import install, layering, layers, spec
 from boincwrap_tools.pack.layering import Built
 from boincwrap_tools.pack.lock import Lock, Locked
 
@@ -23,7 +23,8 @@ def build(app: App) -> Built:
 def _key(app: App, *source: object) -> str:
     choices = app.environment.keep, app.environment.drop, app.platform.name
     location = app.environment.location if app.platform.is_windows else ""
-    return cache.digest(source, choices, location, cache.code_digest(Path(__file__).parent))
+    code = cache.code_digest(Path(__file__).parent), layers.code_digest()
+    return cache.digest(source, choices, location, code)
 
 
 def _from_file(app: App) -> Built:

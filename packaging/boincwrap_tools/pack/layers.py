@@ -24,11 +24,17 @@ from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.items import Item
 
 _LEVEL = 12
+LEVEL_VARIABLE = "BOINCWRAP_TEST_ZSTD_LEVEL"  # private: the tests pack gigabytes
 _TAR_TYPES = {layer.LINK: tarfile.SYMTYPE, layer.FOLDER: tarfile.DIRTYPE}
 
 
 def code_digest() -> str:
-    return cache.digest(cache.code_digest(__file__, layer.__file__), zstandard.ZSTD_VERSION)
+    code = cache.code_digest(__file__, layer.__file__)
+    return cache.digest(code, zstandard.ZSTD_VERSION, _level())
+
+
+def _level() -> int:
+    return int(os.environ.get(LEVEL_VARIABLE, _LEVEL))
 
 
 def write(
@@ -88,7 +94,7 @@ class _FrameStream:
 def _compress(data: bytes) -> bytes:
     whole_frame = layer.FRAME_BYTES.bit_length() - 1
     parameters = zstandard.ZstdCompressionParameters.from_level(
-        _LEVEL, window_log=whole_frame, min_match=4
+        _level(), window_log=whole_frame, min_match=4
     )
     return zstandard.ZstdCompressor(compression_params=parameters).compress(data)
 
