@@ -20,7 +20,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def stderr(generator):
-    """About 4 kB. Half are the stock wrapper's failures, which go through all the rules."""
+    """About 3.5 kB. Half are the stock wrapper's failures, which go through all the rules."""
     log = "".join(f"update {n} reward {generator.random()}\n" for n in range(80))
     if generator.random() < 0.5:
         return 0, log + Summary(outcome="success").line()

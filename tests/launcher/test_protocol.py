@@ -88,6 +88,20 @@ def test_cpu_time_counts_short_lived_children_over_all_launches(workshop):
     assert all(s.cpu >= first.cpu for s in task.statuses[task.statuses.index(first) :] if s.cpu)
 
 
+def test_a_checkpoints_cpu_time_includes_the_step_before_it(workshop):
+    task = workshop.task("""
+        import time, boinctask
+        for step in boinctask.steps(1000):
+            open("started", "w").close()
+            while time.process_time() < 0.9:
+                pass
+            time.sleep(0.1)
+    """)
+    task.start().until("started")
+    task.stop()
+    assert task.statuses[-1].checkpoint_cpu >= 0.85  # the kernel counts in hundredths
+
+
 def test_suspend_stops_every_process_and_throttling_loses_nothing(workshop):
     task = workshop.task(TREE).start()
     task.until("started")

@@ -160,6 +160,15 @@ def test_what_the_app_handled_is_no_cause(workshop):
     assert (found.cause, found.detail) == ("app-error", "KeyError: 'the real one' at train.py:8")
 
 
+def test_what_the_launcher_does_not_expect_is_its_own_error(workshop):
+    task = workshop.task(scripts.QUICK)
+    (task.folder / "boincwrap/reserve").mkdir()
+    found = task.run()
+    assert (found.outcome, found.cause) == ("failure", "wrapper-error")
+    assert found.detail.startswith("IsADirectoryError")
+    assert "Traceback" in task.stderr
+
+
 def test_an_app_maps_its_own_exceptions(workshop):
     script = "import data\nclass Worse(data.Bad): pass\nraise Worse"
     files = {"data.py": "class Bad(MemoryError): pass"}

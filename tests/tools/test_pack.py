@@ -15,7 +15,7 @@ from boincwrap_tools import app as app_file
 from boincwrap_tools import app_version, cache
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack import build, windows
-from support import scripts
+from support import scripts, system
 from support.tasks import PYTHON, ROOT, boincwrap, write_app, write_files
 
 
@@ -192,6 +192,7 @@ def test_what_windows_cannot_hold_is_named(tmp_path, paths, words):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_packs_and_runs_outside_the_checkout(tmp_path, source):
+    system.require(shutil.which("git") and (ROOT / ".git").exists(), "git and a clone")
     listed = subprocess.check_output(
         ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True
     )

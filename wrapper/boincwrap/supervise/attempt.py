@@ -52,7 +52,7 @@ class Attempt:
         self._returned: int | None = None  # the entrypoint's, which its process may outlive
         self._deadline = float("inf")  # on the running clock, for the main process to exit
         self._suspended = self._asked_to_stop = self._stopped = False
-        self._hung = self._timed_out = self._settled = False
+        self._hung = self._timed_out = self._settled = self._ended = False
 
     def run(self) -> Evidence:
         """Returns how it ended, with status 0 for success. Raises Stop if the task must leave."""
@@ -71,6 +71,7 @@ class Attempt:
                 self._supervise()
             finally:
                 self._tree.end()
+                self._ended = True
         finally:
             os.close(writer)
             listener.join(5)
@@ -152,6 +153,8 @@ class Attempt:
             case _wire.Note(text):
                 self._task.state.note(text)
             case _wire.Saved(seconds):
+                if not self._ended:
+                    self._tree.sample()  # its CPU time may be a second old
                 self._count_cpu()
                 self._task.checkpointed(seconds)
             case _wire.Stopped():
