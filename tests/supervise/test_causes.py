@@ -169,6 +169,19 @@ def test_what_the_launcher_does_not_expect_is_its_own_error(workshop):
     assert "Traceback" in task.stderr
 
 
+def test_a_thread_that_outlives_the_scripts_end_is_not_disturbed(workshop):
+    script = """
+        import threading, time
+        def work():
+            for _ in range(3000):
+                tuple(time.sleep(0) for _ in range(3))  # fails if another holds it meanwhile
+            open("out", "w").write("done")
+        left_open = [open(f"file{n}", "w") for n in range(200)]
+        threading.Thread(target=work).start()
+    """
+    assert workshop.task(script, run=NO_RESTARTS).succeed() == "done"
+
+
 def test_an_app_maps_its_own_exceptions(workshop):
     script = "import data\nclass Worse(data.Bad): pass\nraise Worse"
     files = {"data.py": "class Bad(MemoryError): pass"}

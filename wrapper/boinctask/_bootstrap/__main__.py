@@ -11,6 +11,7 @@ import functools
 import gc
 import importlib
 import io
+import itertools
 import os
 import runpy
 import stat
@@ -74,14 +75,24 @@ def _settle() -> bool:
 
     Returns whether all of the script's work is over.
     """
-    for each in gc.get_objects():
-        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with contextlib.suppress(OSError, ValueError):
-                if stat.S_ISREG(os.fstat(each.fileno()).st_mode):  # a pipe could block
-                    each.flush()
+    for each in _open_files():
+        with contextlib.suppress(OSError, ValueError):
+            if stat.S_ISREG(os.fstat(each.fileno()).st_mode):  # a pipe could block
+                each.flush()
     threading, workers = sys.modules.get("threading"), sys.modules.get("multiprocessing.process")
     others = threading.enumerate()[1:] if threading else []
     return all(each.daemon for each in others + (workers.active_children() if workers else []))
+
+
+def _open_files() -> list[io.IOBase]:
+    """Lazily and all in C, so that no other thread runs while we hold every object.
+
+    One that was building a tuple would get a SystemError.
+    """
+    everything = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
+    objects, same = itertools.tee(everything)
+    kinds = io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom
+    return list(itertools.compress(objects, map(kinds.__contains__, map(type, same))))
 
 
 def _reporting_exit(status: int, exit_now: Callable[[int], NoReturn] = os._exit) -> NoReturn:
