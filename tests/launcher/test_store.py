@@ -154,6 +154,40 @@ def test_a_file_that_goes_in_mid_run_is_repaired_each_time(workshop, project):
     assert task.summary.retries == {"bad-environment": 2}
 
 
+def quarantine(name):
+    """Code for the launcher that removes a file as soon as it is written, as a scanner may."""
+    return f"""
+import contextlib, os
+from boincwrap.store import unpack
+def write(piece, folder, write=unpack._write):
+    write(piece, folder)
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(folder + "/{name}")
+unpack._write = write
+"""
+
+
+def test_a_file_that_is_always_quarantined_fails_only_tasks_that_need_it(workshop, project):
+    scanner = quarantine(f"{stub.SITE}/single.py")
+    for _ in ("the first task", "a later one"):
+        workshop.task(scripts.QUICK, project=project).succeed(rig=scanner)
+    found = workshop.task("import single", project=project).run(rig=scanner, haste=20)
+    assert (found.outcome, found.cause, found.blame) == ("failure", "bad-environment", "host")
+    assert "single.py of the environment is removed each time" in found.detail
+    freed = workshop.task("import single\n" + scripts.QUICK, project=project)
+    freed.succeed()
+    assert not freed.summary.restarts
+
+
+def test_an_unpacking_that_a_scanner_always_spoils_waits_for_the_volunteer(workshop, project):
+    task = workshop.task(scripts.QUICK, project=project)
+    found = task.run(rig=quarantine("lib/binary"))
+    assert (found.outcome, found.cause, found.blame) == ("postponed", "bad-environment", "host")
+    assert "binary was removed" in found.detail
+    assert "virus scanner" in found.advice
+    task.succeed()
+
+
 def test_a_damaged_layer_is_named(workshop, project):
     task = workshop.task(scripts.QUICK, project=project)
     damaged = next(project.glob("stub-python_*.tar.zst"))

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import tarfile
 import tracemalloc
 
 import pytest
@@ -167,6 +168,38 @@ def test_a_repair_starts_again_if_its_new_file_is_removed(tmp_path):
     tree.repair(tree.stamps(), {"f"}, 1, remove_twice)
     assert (read(tree.folder), len(removed)) == ({"f": b"good"}, 2)
     assert not tree.changed(tree.stamps())
+
+
+def test_a_file_that_goes_just_before_the_seal_is_put_back(tmp_path):
+    tree = Installed(Tree((write(tmp_path, {"f": b"good"}),)), tmp_path / "out", cache.file)
+    removed = []
+
+    def remove_once():
+        if not removed and (tree.folder / "f").exists():
+            removed.append((tree.folder / "f").unlink())
+
+    tree.install(1, remove_once)
+    assert (read(tree.folder), len(removed)) == ({"f": b"good"}, 1)
+
+
+def test_a_file_that_goes_between_two_of_its_frames_has_no_hole(tmp_path):
+    data = b"x" * (2 * layer.FRAME_BYTES)
+    tree = Installed(Tree((write(tmp_path, {"f": data}),)), tmp_path / "out", cache.file)
+    file, removed = tree.folder / "f", []
+
+    def remove_once():
+        if not removed and file.exists() and file.stat().st_size:
+            removed.append(file.unlink())
+
+    tree.install(1, remove_once)
+    assert (file.read_bytes() == data, len(removed)) == (True, 1)
+
+
+def test_a_file_that_ends_where_a_frame_does_comes_out_whole(tmp_path):
+    contents = {"a": b"x" * (layer.FRAME_BYTES - tarfile.BLOCKSIZE), "b": b"y"}
+    tree = Installed(Tree((write(tmp_path, contents),)), tmp_path / "out", cache.file)
+    tree.install(1, files.unpaced)
+    assert read(tree.folder) == contents
 
 
 def test_changes_are_noticed_and_repaired(tmp_path):

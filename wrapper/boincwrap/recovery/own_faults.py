@@ -7,11 +7,12 @@ from boincwrap.diagnose.causes import POSTPONE, RESTART_THEN_POSTPONE, Diagnosis
 from boincwrap.diagnose.diagnosis import finding
 from boincwrap.diagnose.rules import PROCESS_LIMIT
 from boincwrap.formats.layer import BadLayer
-from boincwrap.store.installed import PathTooLong
+from boincwrap.store.installed import KeepsVanishing, PathTooLong
 from boincwrap.store.locks import StoreBusy
 from boincwrap.store.preflight import NoRoom
 from boincwrap.task.failure import Failure
 
+SCANNER_ADVICE = "exclude BOINC's data folder from the virus scanner, and check the disk"
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO)
 _EXHAUSTED = (errno.ENOMEM, errno.ENFILE)
@@ -33,6 +34,8 @@ def explain(error: Exception) -> Diagnosis:
     if isinstance(error, BadLayer):
         advice = "reset the project, so that its files are downloaded again"
         return finding("bad-environment", str(error), "layer", advice, "host")
+    if isinstance(error, KeepsVanishing):
+        return finding("bad-environment", str(error), "removed", SCANNER_ADVICE, "host", POSTPONE)
     if isinstance(error, PathTooLong) or number == errno.ENAMETOOLONG:
         advice = "move BOINC's data folder to a shorter path"
         return finding("host-incompatible", str(error), "path", advice)

@@ -6,7 +6,7 @@ from boincwrap import files
 from boincwrap.diagnose.causes import POSTPONE, RESTART, RESTART_ONCE, Diagnosis
 from boincwrap.diagnose.diagnosis import finding
 from boincwrap.formats import layout
-from boincwrap.recovery.own_faults import explain
+from boincwrap.recovery.own_faults import SCANNER_ADVICE, explain
 from boincwrap.store.preflight import NoRoom
 from boincwrap.store.provider import Provider
 from boincwrap.task import admission
@@ -50,15 +50,20 @@ def _after_checking_environment(
     diagnosis: Diagnosis, task: Task, ledger: Ledger, store: Provider
 ) -> Diagnosis:
     max_restarts = task.job.limits.max_restarts
-    # With no restart left, an app that changes its own environment gets its own error reported.
-    if not store.is_in_use or len(ledger.state.history.restarted) >= max(max_restarts, 1):
+    if not store.is_in_use:
         return diagnosis
-    repaired = store.provide(thorough=diagnosis.cause.name != "app-error")
-    if not store.was_repaired_since_use():
+    if len(ledger.state.history.restarted) < max(max_restarts, 1):
+        repaired = store.provide(thorough=diagnosis.cause.name != "app-error")
+        if not store.was_repaired_since_use():
+            return diagnosis
+        ledger.note_repairs(repaired)
+        detail = (
+            f"{repaired[0] if repaired else 'a file'} of the environment was changed or deleted"
+        )
+    elif diagnosis.cause.name == "bad-environment" and (missing := store.missing_files()):
+        detail = f"{missing[0]} of the environment is removed each time that it is unpacked"
+    else:  # with no restart left, an app that changes its own environment gets its own error
         return diagnosis
-    ledger.note_repairs(repaired)
-    advice = "exclude BOINC's data folder from the virus scanner, and check the disk"
-    detail = f"{repaired[0] if repaired else 'a file'} of the environment was changed or deleted"
     response = RESTART if max_restarts else RESTART_ONCE
-    found = finding("bad-environment", detail, "changed", advice, "host", response)
+    found = finding("bad-environment", detail, "changed", SCANNER_ADVICE, "host", response)
     return replace(found, symptom=diagnosis.detail, traceback=diagnosis.traceback)

@@ -9,7 +9,6 @@ import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ParamSpec
 
 from boincwrap import files
 from boincwrap.files import Pace
@@ -23,24 +22,15 @@ from boincwrap.store.unpack import Source
 
 _SMALL_BYTES = 4 * MB
 
-_REMOVALS_BORNE = 3
-_Arguments = ParamSpec("_Arguments")
-
-
-def _despite_removals(write: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
-    """Make `write` start again if a scanner or a cleaner takes a new file away."""
-
-    def persist(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
-        for _ in range(_REMOVALS_BORNE):
-            with contextlib.suppress(FileNotFoundError):
-                return write(*args, **kwargs)
-        return write(*args, **kwargs)
-
-    return functools.wraps(write)(persist)
+_TRIES = 4  # to write a file that a scanner or a cleaner takes away
 
 
 class PathTooLong(Exception):
     """The tree cannot work in this place."""
+
+
+class KeepsVanishing(Exception):
+    """The tree cannot be written, since something removes its files meanwhile."""
 
 
 @dataclass(frozen=True)
@@ -77,12 +67,12 @@ class Installed:
         return disk_bytes([entry for entry in self._entries if entry.path in paths])
 
     def changed(self, stamps: dict[str, int]) -> set[str]:
-        """Find the files that have been touched since they were stamped."""
+        """Find the files that have been touched since they were stamped, or are missing."""
         root = str(self.folder)
         return {
             path
             for path, stamp in stamps.items()
-            if seal.stamp(seal.status(f"{root}/{path}")) != stamp
+            if seal.stamp(seal.status(f"{root}/{path}")) != stamp or stamp == seal.MISSING
         }
 
     def clear(self, stamps: dict[str, int], touched: set[str], pace: Pace) -> set[str]:
@@ -125,39 +115,25 @@ class Installed:
                             found[entry.path] = path
         return found
 
-    @_despite_removals
     def install(self, threads: int, pace: Pace, offers: Mapping[str, str] = {}) -> None:
         """Link the offered files, unpack the others, and seal the tree. Or leave nothing of it."""
         self._check_place()
-        try:
-            unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
-            self._finish([entry for entry in self._entries if entry.path not in offers], pace)
-            self.seal.write(self._stamps_of(self._entries))
-        except BaseException:
-            self.remove()
-            raise
+        stamps = _despite_removals(functools.partial(self._unpack, threads, pace, offers))
+        self.repair(stamps, seal.missing(stamps), threads, pace)
 
-    @_despite_removals
     def repair(self, stamps: dict[str, int], paths: set[str], threads: int, pace: Pace) -> None:
-        """Replace files by renaming, which disturbs neither running tasks nor relatives."""
-        sources = [
-            replace(source, entries=[entry for entry in source.entries if entry.path in paths])
-            for source in self._sources
-        ]
-        entries = [entry for source in sources for entry in source.entries]
-        staging = self.folder.with_suffix(".repair")
-        try:
-            files.remove(staging)
-            unpack.unpack(sources, staging, self.folder, threads, pace)
-            for name in ("", *unpack.folders_of(entries)):
-                _make_folder(self.folder / name)
-            for entry in entries:
-                if entry.kind != FOLDER:
-                    _move(staging / entry.path, self.folder / entry.path)
-        finally:
-            files.remove(staging)
-        self._finish(entries, pace)
-        self.seal.write(stamps | self._stamps_of(entries))
+        """Replace files by renaming, which disturbs neither running tasks nor relatives.
+
+        A file that is taken away each time is sealed as missing, since no task may need it.
+        """
+        for _ in range(_TRIES):
+            if not paths:
+                return
+            stamps = stamps | _despite_removals(
+                functools.partial(self._replace, paths, threads, pace)
+            )
+            self.seal.write(stamps)
+            paths = seal.missing(stamps)
 
     def remove(self) -> None:
         """Remove the tree, its seal first."""
@@ -187,6 +163,37 @@ class Installed:
             length = len(os.fsencode(self.folder))
             raise PathTooLong(f"the environment's path of {length} bytes is too long: {fault}")
 
+    def _unpack(self, threads: int, pace: Pace, offers: Mapping[str, str]) -> dict[str, int]:
+        try:
+            unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
+            self._finish([entry for entry in self._entries if entry.path not in offers], pace)
+            stamps = self._stamps_of(self._entries)
+            self.seal.write(stamps)
+        except BaseException:
+            self.remove()
+            raise
+        return stamps
+
+    def _replace(self, paths: set[str], threads: int, pace: Pace) -> dict[str, int]:
+        sources = [
+            replace(source, entries=[entry for entry in source.entries if entry.path in paths])
+            for source in self._sources
+        ]
+        entries = [entry for source in sources for entry in source.entries]
+        staging = self.folder.with_suffix(".repair")
+        try:
+            files.remove(staging)
+            unpack.unpack(sources, staging, self.folder, threads, pace)
+            for name in ("", *unpack.folders_of(entries)):
+                _make_folder(self.folder / name)
+            for entry in entries:
+                if entry.kind != FOLDER:
+                    _move(staging / entry.path, self.folder / entry.path)
+        finally:
+            files.remove(staging)
+        self._finish(entries, pace)
+        return self._stamps_of(entries)
+
     def _finish(self, written: list[Entry], pace: Pace) -> None:
         """Give new files their permissions, and make them durable."""
         regular = [entry.path for entry in written if entry.kind not in (LINK, FOLDER)]
@@ -201,6 +208,16 @@ class Installed:
         return {entry.path: seal.stamp(seal.status(f"{root}/{entry.path}")) for entry in entries}
 
 
+def _despite_removals(write: Callable[[], dict[str, int]]) -> dict[str, int]:
+    """Call `write`, and again if a file or folder is taken away from under it."""
+    for _ in range(_TRIES):
+        try:
+            return write()
+        except FileNotFoundError as error:
+            gone = os.path.basename(error.filename or "a file")
+    raise KeepsVanishing(f"{gone} was removed each of the {_TRIES} times that it was unpacked")
+
+
 def _make_folder(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         files.remove(path)
@@ -210,6 +227,10 @@ def _make_folder(path: Path) -> None:
 
 
 def _move(source: Path, target: Path) -> None:
+    """Put the new file in place. If that has been taken away, remove the damaged one even so."""
     if target.is_dir() and not target.is_symlink():
         files.remove(target)
-    host.patiently(os.replace, source, target)
+    try:
+        host.patiently(os.replace, source, target)
+    except FileNotFoundError:
+        files.remove(target)

@@ -15,7 +15,7 @@ from boincwrap.files import Pace
 from boincwrap.formats import layout
 from boincwrap.formats.job import Job, Location, Tree
 from boincwrap.host import host
-from boincwrap.store import allowance, preflight, sharing
+from boincwrap.store import allowance, preflight, seal, sharing
 from boincwrap.store.catalog import Catalog, entry_id
 from boincwrap.store.installed import Installed
 from boincwrap.store.locks import Locks
@@ -85,6 +85,12 @@ class Provider:
     def was_repaired_since_use(self) -> bool:
         """Tell whether this task or another has repaired a tree since the last step started."""
         return self._seals() != self._seals_at_use
+
+    def missing_files(self) -> list[str]:
+        """List the files that were taken away each time that they were unpacked."""
+        return sorted(
+            path for each in self._trees.values() for path in seal.missing(each.stamps() or {})
+        )
 
     def bytes_for_slot(self) -> int:
         """Count what the trees will add to the slot, and so to the task's use of its disk bound."""

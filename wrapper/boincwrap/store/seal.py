@@ -56,6 +56,11 @@ class Seal:
         host.sync_folder(self._folder.parent)
 
 
+def missing(stamps: dict[str, int]) -> set[str]:
+    """List the files that were gone already when they were stamped."""
+    return {path for path, stamp in stamps.items() if stamp == MISSING}
+
+
 def status(path: str) -> os.stat_result | None:
     try:
         return os.lstat(path)

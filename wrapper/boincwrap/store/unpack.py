@@ -46,6 +46,11 @@ class _Piece:
     frame: ZstdFrame
     entries: list[Entry]
 
+    def cuts(self, entry: Entry) -> bool:
+        """Tell whether another piece has a part of this file."""
+        end = self.offset + self.frame.size
+        return entry.offset < self.offset or entry.offset + entry.size > end
+
 
 def whole(file: Path, index: Index) -> Source:
     """Take every entry of a layer."""
@@ -72,6 +77,10 @@ def unpack(
     for name in folders:
         os.mkdir(f"{root}/{name}")
     pieces = [piece for source in sources for piece in _pieces(source, offers)]
+    # Made first, so that one which is removed between two pieces does not come back with a hole.
+    cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
+    for entry in cut.values():
+        os.close(_create(entry, root))
     jobs = [functools.partial(_write, piece, root) for piece in _mixed(pieces)]
     links = list(offers.items())
     for start in range(0, len(links), _LINKS_AT_A_TIME):
@@ -131,17 +140,20 @@ def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
 
 
 def _write(piece: _Piece, folder: str) -> None:
-    with open(piece.layer, "rb", buffering=0) as file:
-        file.seek(piece.position)
-        stored = file.read(min(piece.frame.stored_size, 2 * piece.frame.size + files.CHUNK_BYTES))
+    try:
+        with open(piece.layer, "rb", buffering=0) as file:
+            file.seek(piece.position)
+            most = 2 * piece.frame.size + files.CHUNK_BYTES
+            stored = file.read(min(piece.frame.stored_size, most))
+    except FileNotFoundError as error:
+        raise BadLayer(f"{piece.layer.name} is missing") from error
     if hashlib.sha256(stored).hexdigest() != piece.frame.sha256:
         raise BadLayer(f"{piece.layer.name} is damaged: a frame has the wrong hash")
     data = memoryview(decompress(stored, piece.frame.size, piece.layer))
     for entry in piece.entries:
         start = entry.offset - piece.offset
         part, skipped = data[max(start, 0) : start + entry.size], max(-start, 0)
-        mode = 0o777 if entry.kind == PROGRAM else 0o666
-        fd = os.open(f"{folder}/{entry.path}", host.WRITE_FLAGS, mode)
+        fd = _open(entry, folder) if piece.cuts(entry) else _create(entry, folder)
         try:
             if skipped:
                 os.lseek(fd, skipped, os.SEEK_SET)
@@ -152,6 +164,15 @@ def _write(piece: _Piece, folder: str) -> None:
                 host.start_writeback(fd, skipped, written)
         finally:
             os.close(fd)
+
+
+def _create(entry: Entry, folder: str) -> int:
+    mode = 0o777 if entry.kind == PROGRAM else 0o666
+    return os.open(f"{folder}/{entry.path}", host.WRITE_FLAGS, mode)
+
+
+def _open(entry: Entry, folder: str) -> int:
+    return os.open(f"{folder}/{entry.path}", host.WRITE_FLAGS & ~os.O_CREAT)
 
 
 def _link(links: list[tuple[str, str]], folder: str) -> None:
