@@ -3,6 +3,9 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -11,7 +14,10 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft
 
 Update = Callable[[float, float], None]
 
+T = TypeVar("T")
+
 _SECONDS_BETWEEN_LINES = 10
+_is_in_background = ContextVar("is_in_background", default=False)
 
 
 def warn(text: str) -> None:
@@ -20,7 +26,16 @@ def warn(text: str) -> None:
 
 def working(label: str) -> contextlib.AbstractContextManager[Update]:
     """Show that some work is under way. The context gives a function `update(done, total)`."""
+    if _is_in_background.get():
+        return contextlib.nullcontext(lambda done, total: None)
     return _progress_bar(label) if messages.is_terminal else _progress_lines(label)
+
+
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], T]) -> Iterator[Future[T]]:
+    """Do some work on another thread during the block. Only the block's progress is shown."""
+    with ThreadPoolExecutor(1, initializer=_is_in_background.set, initargs=(True,)) as pool:
+        yield pool.submit(work)
 
 
 @contextlib.contextmanager

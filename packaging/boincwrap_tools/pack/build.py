@@ -45,12 +45,12 @@ def build(app: App, own_folders: Iterable[Path] = (), prove: bool = True) -> Pac
     is checked against its hash, and the app's imports are tried in the packed environment.
     """
     entrypoint.check(app)
-    built = environment.build(app)
+    built, launcher = _environment_and_launcher(app)
     shipped = code.list_files(app, own_folders)
-    packed = _assemble(app, built, shipped)
+    packed = _assemble(app, built, launcher, shipped)
     if prove and discard_damaged(packed):
-        built = environment.build(app)
-        packed = _assemble(app, built, shipped)
+        built, launcher = _environment_and_launcher(app)
+        packed = _assemble(app, built, launcher, shipped)
     for warning in (*built.warnings, *reproducible.warnings(app, built)):
         console.warn(warning)
     if app.gpu and built.has_torch_without_cuda:  # no error, since another library may use the card
@@ -67,7 +67,13 @@ def discard_damaged(packed: Packed) -> bool:
     return cache.discard_damaged(each.source for each in packed.version.files)
 
 
-def _assemble(app: App, built: Built, shipped: dict[str, Path]) -> Packed:
+def _environment_and_launcher(app: App) -> tuple[Built, list[AppFile]]:
+    """Build them side by side, since much of an environment's building uses only one core."""
+    with console.meanwhile(lambda: runtime.build(app.platform, AppLock(app.folder))) as launcher:
+        return environment.build(app), launcher.result()
+
+
+def _assemble(app: App, built: Built, launcher: list[AppFile], shipped: dict[str, Path]) -> Packed:
     """Join the environment, the app's code, the job file and the launcher."""
     job = _job(app, built, shipped)
     if app.run.reproducible:
@@ -80,7 +86,7 @@ def _assemble(app: App, built: Built, shipped: dict[str, Path]) -> Packed:
     job_file = AppFile(
         cache.file(cache.keep_bytes(job.encode(), f"{job.name}-job", ".json")), str(layout.JOB)
     )
-    version = with_launcher(job.name, app.platform, AppLock(app.folder), [job_file, *layers])
+    version = with_main_program(job.name, app.platform, [*launcher, job_file, *layers])
     return Packed(
         version,
         job,
@@ -94,9 +100,8 @@ def _assemble(app: App, built: Built, shipped: dict[str, Path]) -> Packed:
     )
 
 
-def with_launcher(name: str, platform: Platform, lock: AppLock, own: list[AppFile]) -> AppVersion:
-    """An app version of the app's `own` files, the launcher, and a main program to start it."""
-    others = [*runtime.build(platform, lock), *own]
+def with_main_program(name: str, platform: Platform, others: list[AppFile]) -> AppVersion:
+    """An app version of the launcher's and the app's files, and a main program to start them."""
     return AppVersion((main_program.build(name, platform, others), *others))
 
 

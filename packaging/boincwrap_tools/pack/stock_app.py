@@ -11,10 +11,10 @@ from boincwrap.kinds.stock.job_xml import StockJob
 from boincwrap_tools import app, app_version, cache, platforms
 from boincwrap_tools.app_version import AppFile, AppVersion
 from boincwrap_tools.errors import UserError
-from boincwrap_tools.pack.build import Packed, with_launcher
+from boincwrap_tools.pack.build import Packed, with_main_program
 from boincwrap_tools.pack.layers import elf
 from boincwrap_tools.pack.sources import lock
-from boincwrap_tools.pack.version import code
+from boincwrap_tools.pack.version import code, runtime
 from boincwrap_tools.platforms import Platform
 
 _DEFAULT_THREADS = 4
@@ -80,12 +80,13 @@ def build(folder: Path, platform_name: str | None = None) -> Packed:
     job = _job(folder, stock)
     if stock.published:
         # A lock file in the app version's folder would be published with the rest.
-        kept_apart = lock.AppLock(cache.folder("stock"))
-        version = with_launcher(job.name, platform, kept_apart, list(stock.files))
+        launcher = runtime.build(platform, lock.AppLock(cache.folder("stock")))
+        version = with_main_program(job.name, platform, [*launcher, *stock.files])
         version = replace(version, flags=stock.published.flags)
         return Packed(version, job, platform, plan_class, replaces=folder)
     own = [_named_by_content(each, stock) for each in stock.files]
-    return Packed(with_launcher(job.name, platform, lock.AppLock(folder), own), job, platform)
+    launcher = runtime.build(platform, lock.AppLock(folder))
+    return Packed(with_main_program(job.name, platform, [*launcher, *own]), job, platform)
 
 
 def _refuse_unsupported(folder: Path, parsed: StockJob) -> None:

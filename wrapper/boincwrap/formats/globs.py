@@ -18,8 +18,11 @@ def matcher(patterns: Iterable[str], ignore_case: bool = False) -> Callable[[str
     A pattern matches at any depth unless it starts with `/`, and takes in all below a folder.
     """
     flags = re.DOTALL | re.IGNORECASE if ignore_case else re.DOTALL
-    expression = re.compile("|".join(map(_translate, patterns)) or "(?!)", flags)
-    return lambda path: bool(expression.search(path))
+    paths = [re.sub(r"^\./", "/", pattern.replace("\\", "/")) for pattern in patterns]
+    at_top = _any_of(path for path in paths if path.startswith("/"))
+    anywhere = _any_of(path for path in paths if not path.startswith("/"))
+    expression = re.compile(f"(?:{at_top}|(?:.*/)?{anywhere})(?:/|$)", flags)
+    return lambda path: bool(expression.match(path))
 
 
 def starts_plainly(pattern: str) -> bool:
@@ -79,15 +82,17 @@ def _entries(path: Path) -> list[os.DirEntry[str]]:
         return []
 
 
+def _any_of(patterns: Iterable[str]) -> str:
+    alternatives = [_translate(pattern) for pattern in patterns]
+    return f"(?:{'|'.join(alternatives)})" if alternatives else "(?!)"
+
+
 def _translate(pattern: str) -> str:
-    pattern = re.sub(r"^\./", "/", pattern.replace("\\", "/"))
     pieces = re.split(_WILDCARD_OR_SET, pattern.strip("/"))
-    body = "".join(
+    return "".join(
         _translate_wildcard(piece) if number % 2 else re.escape(piece)
         for number, piece in enumerate(pieces)
     )
-    start = "^" if pattern.startswith("/") else "(?:^|/)"
-    return f"{start}{body}(?:/|$)"
 
 
 def _translate_wildcard(piece: str) -> str:

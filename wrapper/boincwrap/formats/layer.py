@@ -20,7 +20,8 @@ FORMAT = 1
 FRAME_BYTES = 8 << 20
 _MAX_INDEX_BYTES = 1 << 28
 _SKIPPABLE_MAGIC = 0x184D2A5B
-_UNSAFE_PATH = re.compile(r"(^|/)\.{0,2}(/|$)|[\\\0]|^\w:")
+_UNSAFE_NAMES = frozenset(("", ".", ".."))
+_DRIVE = re.compile(r"\w:")
 
 FILE, PROGRAM, LINK, FOLDER = "file", "program", "link", "folder"
 
@@ -93,11 +94,17 @@ def _check(index: Index, name: str) -> None:
     position, end = 0, sum(frame.size for frame in index.frames)
     for entry in index.entries:
         leads_out = entry.kind == LINK and not link_stays_inside(entry.path, entry.link)
-        if leads_out or _UNSAFE_PATH.search(entry.path):
+        if leads_out or _is_unsafe(entry.path):
             raise BadLayer(f"{name} has an entry that leads outside its folder: {entry.path!r}")
         if entry.offset < position or not 0 <= entry.size <= end - entry.offset:
             raise BadLayer(f"{name} declares more data for {entry.path!r} than it holds")
         position = entry.offset + entry.size
+
+
+def _is_unsafe(path: str) -> bool:
+    if "\\" in path or "\0" in path or _DRIVE.match(path):
+        return True
+    return not _UNSAFE_NAMES.isdisjoint(path.split("/"))
 
 
 def link_stays_inside(path: str, target: str) -> bool:
@@ -106,9 +113,7 @@ def link_stays_inside(path: str, target: str) -> bool:
     assert climb
     rest = target[climb.end() :].removeprefix("./").rstrip("/")
     inside = climb[0].count("..") <= path.count("/")
-    return (
-        inside and target[:1] != "/" and (rest == "." or not (rest and _UNSAFE_PATH.search(rest)))
-    )
+    return inside and target[:1] != "/" and (rest == "." or not (rest and _is_unsafe(rest)))
 
 
 def disk_bytes(entries: list[Entry]) -> int:

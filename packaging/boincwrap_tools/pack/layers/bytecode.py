@@ -13,20 +13,28 @@ from boincwrap_tools.pack import probes
 
 COMPILER = Path(probes.__file__).with_name("compiler.py")
 
+# Options for Python. The columns, by which a traceback underlines a part of a line, are a fifth of
+# a package's download.
+WHOLE: tuple[str, ...] = ()
+WITHOUT_COLUMNS = ("-Xno_debug_ranges",)
+LEAN = (*WITHOUT_COLUMNS, "-OO")  # also without docstrings and assertions
+
 
 def compile_all(
-    python: Path, sources: Mapping[str, Path], scratch: Path, lean: bool = False
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...] = WHOLE
 ) -> dict[str, Path]:
     """Compile the sources into `scratch`, and return the bytecode files of those that compile.
 
     Both mappings are by the source's path in its tree, which is the only path that the bytecode
-    records. `lean` leaves out docstrings and assertions.
+    records.
     """
+    if not sources:
+        return {}
     targets = {name: scratch / f"{cache.digest(name)}.pyc" for name in sorted(sources)}
     work = [(str(sources[name]), str(target), name) for name, target in targets.items()]
     variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
     result = subprocess.run(
-        [python, "-OOsSB" if lean else "-sSB", "-Wignore", COMPILER],
+        [python, "-sSB", *options, "-Wignore", COMPILER],
         input=json.dumps(work).encode(),
         env=variables | {"PYTHONHASHSEED": "0"},  # or the order in a frozenset differs
         capture_output=True,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from boincwrap.formats import globs
 from boincwrap.formats.job import Layer
 from boincwrap.store.relocate import PLACEHOLDER
 from boincwrap_tools import cache, console
@@ -15,6 +16,8 @@ from boincwrap_tools.pack.layers.items import Item
 
 Groups = dict[str, list[Item]]  # the items of each layer, by its label
 
+_COMPILING_COST = 15  # of a byte of source, against that of copying it into a layer
+_SELDOM_IMPORTED = globs.matcher(["torch/testing/_internal", "sympy/**/benchmarks"])
 _CODE = __file__, bytecode.__file__, bytecode.COMPILER, elf.__file__
 
 
@@ -23,7 +26,7 @@ class GroupWriter:
     python: Path  # one that runs here
     version: str
     quickly: bool
-    stays_whole: Callable[[str], bool]  # tells the binaries that are not stripped
+    stays_whole: Callable[[str], bool]  # tells the files that keep what only debugging needs
 
     def write(self, groups: Groups) -> dict[str, Layer]:
         """Write the layers side by side, and return them in the order of their labels."""
@@ -37,7 +40,7 @@ class GroupWriter:
                 done += size
                 update(min(done, total), total)
 
-        labels = sorted(groups, key=lambda label: len(groups[label]), reverse=True)  # slowest first
+        labels = sorted(groups, key=lambda label: _effort(groups[label]), reverse=True)
         with (
             console.working("Writing layers") as update,
             ThreadPoolExecutor(os.cpu_count()) as pool,
@@ -54,7 +57,7 @@ class GroupWriter:
         def write() -> Layer:
             with cache.scratch() as scratch:
                 items = [item if item.path in whole else _strip(item, scratch) for item in group]
-                items += _compile(group, self.python, self.version, scratch)
+                items += _compile(group, whole, self.python, self.version, scratch)
                 return writer.write(
                     label, items, relocatable=True, quickly=self.quickly, advance=advance
                 )
@@ -66,6 +69,11 @@ class GroupWriter:
         code = writer.recipe_digest(self.quickly), cache.code_digest(*_CODE), PLACEHOLDER
         key = cache.digest(label, contents, sorted(whole), self.version, code)
         return cache.remember(Layer, key, write)
+
+
+def _effort(group: list[Item]) -> int:
+    """Guess how long a layer takes, so that no core is left to write a slow one alone."""
+    return sum(item.size * (_COMPILING_COST if item.path.endswith(".py") else 1) for item in group)
 
 
 def _strip(item: Item, scratch: Path) -> Item:
@@ -80,12 +88,17 @@ def _strip(item: Item, scratch: Path) -> Item:
     return replace(item, source=copy)
 
 
-def _compile(group: list[Item], python: Path, version: str, scratch: Path) -> list[Item]:
+def _compile(
+    group: list[Item], whole: set[str], python: Path, version: str, scratch: Path
+) -> list[Item]:
     """Bytecode for the group's sources, except those that change when a host relocates them."""
     sources = {
         item.path: item.source
         for item in group
-        if item.source and item.path.endswith(".py") and PLACEHOLDER not in item.source.read_bytes()
+        if item.source and item.path.endswith(".py") and not _SELDOM_IMPORTED(item.path)
+        if PLACEHOLDER not in item.source.read_bytes()
     }
-    compiled = bytecode.compile_all(python, sources, scratch) if sources else {}
+    kept = {name: sources.pop(name) for name in whole & sources.keys()}
+    compiled = bytecode.compile_all(python, kept, scratch)
+    compiled |= bytecode.compile_all(python, sources, scratch, bytecode.WITHOUT_COLUMNS)
     return [Item(bytecode.cached_path(name, version), path) for name, path in compiled.items()]

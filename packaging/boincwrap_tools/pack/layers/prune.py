@@ -22,6 +22,7 @@ _FOR_PEOPLE = globs.matcher(
         *("/share/terminfo", "/lib/terminfo", "/lib/tk8*/demos", "/lib/t*8*/msgs"),
         *("/share/doc", "/share/man", "/man", "/share/info", "/share/gtk-doc", "/Tools"),
         *("site-packages/torch/test", "site-packages/torch/bin/*test*"),
+        *("/etc/conda/test-files", "/lib/*.so.bak"),
     ]
 )
 _FOR_COMPILERS = globs.matcher(
@@ -29,6 +30,7 @@ _FOR_COMPILERS = globs.matcher(
         *("/include", "/Library/include", "/lib/cmake", "/lib/pkgconfig", "/share/cmake*"),
         *("/compiler_compat", "site-packages/torch/include", "site-packages/torch/share/cmake"),
         *("/bin/*-conda*-linux-gnu-ld", "/*-conda*-linux-gnu/bin/ld"),
+        *("/bin/protoc", "/bin/protoc-[0-9]*", "/bin/protoc-gen-upb*"),
     ]
 )
 # With one of these a task can compile, as PyTensor and torch.compile do while they run.

@@ -48,7 +48,7 @@ def unused(items: Mapping[str, Item], is_kept: Callable[[str], bool]) -> set[str
         if path not in suites and not any(hint in text for hint in _HINTS):
             continue
         read.update(_named_folders(path, text))
-        for stem in _imported_stems(path, text):
+        for stem in set(_imported_stems(path, text)):
             imported.add(_suite_of(stem))
             modules = {f"{stem}.py", f"{stem}/__init__.py"}
             unseen = {each for each in modules if each in suites and each not in seen}
@@ -73,7 +73,7 @@ def _suites(items: Mapping[str, Item]) -> dict[str, str]:
 
 
 def _suite_of(path: str) -> str:
-    found = _TESTS.match(path) or _PYTHONS_OWN.match(path)
+    found = ("/tests" in path and _TESTS.match(path)) or _PYTHONS_OWN.match(path)
     return found[0] if found else ""
 
 

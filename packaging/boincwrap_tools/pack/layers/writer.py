@@ -57,7 +57,7 @@ def write(
         with open(scratch / "layer", "wb") as file:
             stream = _FrameStream(file, pool, _level(quickly))
             entries = []
-            for item in sorted(items, key=lambda item: item.path):
+            for item in sorted(items, key=_place_in_layer):
                 entries.append(_append(stream, item, relocatable))
                 advance(entries[-1].size)
             stream.write(_END_OF_TAR)
@@ -69,6 +69,11 @@ def write(
             raise UserError(f"{label} cannot be shipped: the {error}") from error
         name = cache.keep(scratch / "layer", label, ".tar.zst")
     return Layer(name, index_sha256, layer.disk_bytes(entries), len(entries))
+
+
+def _place_in_layer(item: Item) -> str:
+    """Put bytecode beside its source, where what they have in common compresses best."""
+    return item.path.replace("/__pycache__/", "/")
 
 
 class _FrameStream:

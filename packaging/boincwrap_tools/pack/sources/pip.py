@@ -15,6 +15,7 @@ from boincwrap_tools.pack.sources.spec import LocalPackage, Spec, pip_name
 _COPY = "package"
 _BUILD_PRODUCTS = re.compile(
     r"^(build|dist|venv)(/|$)|(^|/)(__pycache__|\.venv|\.pixi|[^/]*\.egg-info)(/|$)"
+    r"|(^|/)\.app\.lock\.\d+$"  # while the launcher's entry is being written
 )
 _LARGEST_SOURCE_BYTES = 1 << 20
 

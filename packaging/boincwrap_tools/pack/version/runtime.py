@@ -92,15 +92,18 @@ def _assemble(platform: Platform, scratch: Path, own_packages: list[Path]) -> _R
     site = library / "site-packages"
     compiler = install.local_python(prefix, platform)
 
-    def compiled(root: Path, *folders: Path) -> dict[str, Path]:
+    def compiled(
+        root: Path, *folders: Path, options: tuple[str, ...] = bytecode.LEAN
+    ) -> dict[str, Path]:
         found = {p.relative_to(root).as_posix(): p for each in folders for p in each.rglob("*.py")}
         used = {name: path for name, path in found.items() if not _UNUSED.match(name)}
-        made = bytecode.compile_all(compiler, used, scratch, lean=True)
+        made = bytecode.compile_all(compiler, used, scratch, options)
         return {f"{name}c": path for name, path in made.items()}
 
-    own = {
-        name: path for each in own_packages for name, path in compiled(each.parent, each).items()
-    }
+    # Ours keep their docstrings: for a class without one, `dataclass` makes one up at each start.
+    own: dict[str, Path] = {}
+    for each in own_packages:
+        own |= compiled(each.parent, each, options=(*bytecode.WITHOUT_COLUMNS, "-O"))
     # A package with an extension module cannot be imported from a zip.
     loose = compiled(site, *(site / name for name in _packages(platform)))
     binaries = _windows_binaries if platform.is_windows else _linux_binaries
