@@ -5,7 +5,7 @@ import os
 import struct
 import subprocess
 
-from boincwrap_tools import platforms
+from boincwrap_tools import cache, platforms
 from support import prefixes, system
 from support.tasks import ROOT
 
@@ -55,13 +55,17 @@ class Wine:
         }
         self._wine("wineboot", "-i")
         self._wine("winecfg", "-v", "win10")
+        # Each `stat` would ask this driver for the volume's number, which doubles its cost.
+        self._variables["WINEDLLOVERRIDES"] += ";mountmgr.sys=d"
         # Every program built with a recent Rust, such as uv, needs this DLL, which Wine 8 lacks.
         missing = folder / "drive_c/windows/system32/bcryptprimitives.dll"
         if not missing.exists():
             missing.write_bytes(forwarding_dll("ProcessPrng", "advapi32.SystemFunction036"))
 
     def python(self, *args, **options):
-        return self._wine(self._python / "python.exe", "-B", *args, **options)
+        # Bytecode with Windows's paths in it must stay out of the checkout.
+        bytecode = f"pycache_prefix={windows_path(cache.folder('test-bytecode'))}"
+        return self._wine(self._python / "python.exe", "-X", bytecode, *args, **options)
 
     def _wine(self, *command, network=False, variables=(), cwd=ROOT):
         script = 'wine "$@"; status=$?; wineserver -k; wineserver -w; exit $status'

@@ -1,11 +1,21 @@
 """Which files may go into a layer."""
 
+import marshal
+import sys
+from pathlib import Path
+
 import pytest
 
+from boincwrap import files
+from boincwrap.formats.job import Tree
+from boincwrap.store.installed import Installed
 from boincwrap_tools import app as app_file
+from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.layers import windows_paths
-from support.tasks import write_app
+from boincwrap_tools.pack.layers.groups import GroupWriter
+from boincwrap_tools.pack.layers.items import Item
+from support.tasks import write_app, write_files
 
 
 @pytest.mark.parametrize(
@@ -20,3 +30,17 @@ from support.tasks import write_app
 def test_what_windows_cannot_hold_is_named(tmp_path, paths, words):
     with pytest.raises(UserError, match=words):
         windows_paths.refuse_unfit(["app/console.py", *paths], app_file.load(write_app(tmp_path)))
+
+
+def test_bytecode_has_its_lines_and_only_what_is_kept_has_columns(tmp_path):
+    source = write_files(tmp_path, {"source": "pass\nx = 1"}) / "source"
+    names = "plain.py", "kept.py", "torch/testing/_internal/helper.py"
+    version = "{}.{}".format(*sys.version_info)
+    writer = GroupWriter(Path(sys.executable), version, True, "kept.py".__eq__)
+    (written,) = writer.write({"test": [Item(name, source) for name in names]}).values()
+    Installed(Tree((written,)), tmp_path / "tree", cache.file).install(1, files.unpaced)
+    last_positions = {
+        path.name.partition(".")[0]: [*marshal.loads(path.read_bytes()[16:]).co_positions()][-1]
+        for path in tmp_path.glob("tree/**/*.pyc")
+    }
+    assert last_positions == {"plain": (2, 2, None, None), "kept": (2, 2, 0, 1)}

@@ -65,6 +65,11 @@ def test_names_that_only_resemble_a_rule_stay(pruned):
     assert not pruned({f"{SITE}/{name}": "" for name in names} | {"bin/activate_licence": ""})
 
 
+def test_what_only_packagers_use_goes(pruned):
+    files = ["etc/conda/test-files/a/1/run.py", "lib/libarcher.so.bak", "bin/protoc-35.1.0"]
+    assert pruned(dict.fromkeys([*files, "bin/protocol", "bin/protoc-wrapper"], "")) == set(files)
+
+
 def test_commands_that_were_installed_for_another_platform_go(pruned):
     assert pruned({"Lib/site-packages/bin/tqdm": ""}, keep=["*"]) == {"Lib/site-packages/bin/tqdm"}
 
