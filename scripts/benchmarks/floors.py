@@ -12,6 +12,7 @@ import zstandard
 from benchmarks import Row
 from boincwrap.formats import layer, layout
 from boincwrap.store import provider, unpack
+from support.tasks import ROOT
 
 # Hides the CPU's SHA extensions from OpenSSL, which hashes for Python.
 WITHOUT_SHA = {"OPENSSL_ia32cap": ":~0x20000000"}
@@ -62,11 +63,23 @@ def _phases(task, indexes, prefix, folder):
     copies = [each for each in task.slot.version.files if each.copy_file]
     copy = lambda each: each.copy_to(folder / "launcher" / each.logical_name)  # noqa: E731
     yield "copying the launcher", _timed(lambda: _each(copy, copies))
-    pythons = [
-        [task.folder / layout.RUNTIME / "bin/python", "-ISc", ""],
-        [prefix / "bin/python", "-Bc", ""],
-    ]
-    yield "starting two Pythons", _timed(lambda: _each(subprocess.check_call, pythons))
+    pythons = {
+        "boincwrap.launcher": [task.folder / layout.RUNTIME / "bin/python", "-ISc"],
+        "boinctask._bootstrap": [prefix / "bin/python", "-Bc"],
+    }
+    bare = [[*python, ""] for python in pythons.values()]
+    yield "starting two Pythons", _timed(lambda: _each(subprocess.check_call, bare))
+    loaded = [[*python, _others_imports(python, module)] for module, python in pythons.items()]
+    name = "the same, with the libraries that our code imports"
+    yield name, _timed(lambda: _each(subprocess.check_call, loaded))
+
+
+def _others_imports(python, module):
+    """Write code that imports what our module does, but nothing of ours."""
+    listing = f"import sys, {module}; print(*sys.modules)"
+    names = subprocess.check_output([*python, listing], env={"PYTHONPATH": ROOT / "wrapper"})
+    others = [name for name in names.decode().split() if not name.startswith(("boinc", "__main__"))]
+    return f"import gc, os; gc.disable(); import {', '.join(others)}; os._exit(0)"
 
 
 def _timed(work):
