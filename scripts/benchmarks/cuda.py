@@ -8,8 +8,9 @@ from unittest import mock
 
 import uv
 
-from benchmarks import starts
+from benchmarks import floors, starts
 from benchmarks.starts import disk_use, faster, median, our_task, share, stock_task
+from boincwrap import files
 from boincwrap_tools import app as app_file
 from boincwrap_tools.pack import environment
 from boincwrap_tools.pack.sources.lock import AppLock
@@ -29,6 +30,7 @@ def measure(folder):
             workshop.project = folder / f"project{number}"
             stock = stock_task(archive, folder / f"stock{number}")
             rounds.append([stock, our_task(workshop, app), our_task(workshop, app)])
+        unused = workshop.task_of(app)
         tasks = [workshop.task("import torch\n" + scripts.SLEEPER).start() for _ in range(TASKS)]
     for task in tasks:
         task.until("started")
@@ -43,6 +45,9 @@ def measure(folder):
     yield faster("later tasks", stock, later, 0)
     stock_disk = whole + TASKS * disk_use(folder / "stock0")
     yield share("disk for four tasks at once, with the downloads", stock_disk, our_disk, 0.2)
+    for number in range(ROUNDS):
+        files.remove(folder / f"stock{number}")  # to make room
+    yield from floors.rows(unused, folder / "floors")
 
 
 def conda_packed(folder):

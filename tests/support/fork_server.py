@@ -7,6 +7,7 @@ script, and prints that child's exit status. boinctask is imported only in the c
 import atexit
 import contextlib
 import gc
+import glob
 import importlib
 import json
 import os
@@ -30,6 +31,8 @@ def serve():
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child, signal.SIGKILL)  # its workers, as the guardian would
+        for path in glob.glob(f"/dev/shm/__KMP_REGISTERED_LIB_{child}_*"):
+            os.unlink(path)  # OpenMP removes it only at a normal exit
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=answers)
 
 

@@ -67,6 +67,7 @@ def test_names_that_only_resemble_a_rule_stay(pruned):
 
 def test_what_only_packagers_use_goes(pruned):
     files = ["etc/conda/test-files/a/1/run.py", "lib/libarcher.so.bak", "bin/protoc-35.1.0"]
+    files += ["lib/python3.12/site-packages/torch/bin/protoc"]
     assert pruned(dict.fromkeys([*files, "bin/protocol", "bin/protoc-wrapper"], "")) == set(files)
 
 

@@ -66,6 +66,14 @@ def test_a_family_stays_together(find):
     assert find(binaries) == {f"{folder}/libcudnnMg.so"}
 
 
+def test_another_build_of_a_library_stays_only_for_its_own_name(find):
+    others = {"lib/libnvrtc.alt.so.13", "lib/libnvrtc-builtins.alt.so.13.0"}
+    binaries = {path: [] for path in (*others, "lib/libnvrtc.so.13", "lib/libnvrtc-builtins.so")}
+    assert find(binaries | {MODULE: ["libnvrtc.so.13"]}) == others
+    assert not find(binaries | {MODULE: ["libnvrtc.so.13", "libnvrtc.alt.so.13"]})
+    assert not find(binaries, {f"{SITE}/tool/load.py": "CDLL('libnvrtc.alt.so.13')"})
+
+
 def test_prose_lists_of_files_and_symbols_name_nothing(find):
     texts = {
         f"{SITE}/tool/a.py": "# as zbar does, or 'zbarcam'",

@@ -31,6 +31,7 @@ _FOR_COMPILERS = globs.matcher(
         *("/compiler_compat", "site-packages/torch/include", "site-packages/torch/share/cmake"),
         *("/bin/*-conda*-linux-gnu-ld", "/*-conda*-linux-gnu/bin/ld"),
         *("/bin/protoc", "/bin/protoc-[0-9]*", "/bin/protoc-gen-upb*"),
+        "site-packages/torch/bin/protoc*",
     ]
 )
 # With one of these a task can compile, as PyTensor and torch.compile do while they run.

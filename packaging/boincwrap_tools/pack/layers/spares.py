@@ -16,6 +16,7 @@ from boincwrap_tools.pack.layers.items import Item
 
 # Elsewhere a library may be a plug-in, found by listing its folder.
 _LIBRARY = re.compile(r"(?:lib|.*/site-packages/nvidia/[^/]+/lib)/lib([A-Za-z]+)[^/]*\.so[^/]*")
+_OTHER_BUILD = ".alt"  # as in libnvrtc.alt.so, which a program may link to in place of libnvrtc.so
 _LISTS_FILES = re.compile(r".*-info/|etc/conda/test-files/")
 _LARGEST_TEXT_BYTES = 4 * MB
 _LOADS_BY_NAME = re.compile(rb"ctypes|cffi|dlopen|load_library|\.so\b")
@@ -30,7 +31,8 @@ def find(
     families: dict[str, set[str]] = {}
     for path, item in items.items():
         if (found := _LIBRARY.fullmatch(path)) and item.target in needs:
-            families.setdefault(found[1], set()).update((path, item.target))
+            word = found[1] + _OTHER_BUILD if f"{_OTHER_BUILD}.so" in path else found[1]
+            families.setdefault(word, set()).update((path, item.target))
     libraries = {path for family in families.values() for path in family}
     usable = {path for path in items if path not in libraries or is_kept(path)}
     unread = set(usable)
@@ -74,16 +76,18 @@ def _texts(
 
 def _named(words: Collection[str], texts: Iterable[bytes | memoryview]) -> set[str]:
     """Find the words that follow `lib`, or start a string, in any of the texts."""
-    # A pattern that begins with its word is searched for many times faster.
-    sought = {
-        word: re.compile(rf"""{word}(?![A-Za-z])(?:(?<=lib{word})|(?<![^"'\0]{word}))""".encode())
-        for word in words
-    }
+    sought = {word: _pattern(word) for word in words}
     for text in texts:
         if not sought:
             break
         sought = {word: pattern for word, pattern in sought.items() if not pattern.search(text)}
     return set(words) - sought.keys()
+
+
+def _pattern(word: str) -> re.Pattern[bytes]:
+    """Make a pattern that begins with its word, which is searched for many times faster."""
+    word = re.escape(word)
+    return re.compile(rf"""{word}(?![A-Za-z])(?:(?<=lib{word})|(?<![^"'\0]{word}))""".encode())
 
 
 def may_load(code: Iterable[Path], variables: Iterable[object]) -> bool:
