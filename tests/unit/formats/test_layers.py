@@ -144,14 +144,15 @@ def test_a_layer_that_breaks_the_rules_is_refused_though_its_hashes_fit(tmp_path
     assert not list(tmp_path.rglob("*escaped"))
 
 
-def test_a_frame_larger_than_declared_is_refused(tmp_path):
+@pytest.mark.parametrize(("declared", "fault"), [(1024, "larger"), (2 << 20, "smaller")])
+def test_a_frame_of_another_size_than_declared_is_refused(tmp_path, declared, fault):
     written = write(tmp_path, {"f": bytes(1 << 20)})
     index = layer.read_index(cache.file(written.name), written.index_sha256)
-    lying = layer.Index([index.frames[0]._replace(size=1024)], [Entry("f", "file", 512, 1)])
+    lying = layer.Index([index.frames[0]._replace(size=declared)], [Entry("f", "file", 512, 1)])
     frame, sha256 = lying.encode()
     with open(cache.file(written.name), "ab") as file:
         file.write(frame)
-    with pytest.raises(BadLayer, match="larger than it declares"):
+    with pytest.raises(BadLayer, match=f"{fault} than it declares"):
         install(Layer(written.name, sha256, 4096, 1), tmp_path / "out")
 
 

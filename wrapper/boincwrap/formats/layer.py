@@ -5,11 +5,13 @@ which may cut through a file. A skippable frame at the end holds the index, so t
 never parses tar. The last four bytes are the index's length.
 """
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -80,10 +82,24 @@ def read_index(path: Path, sha256: str) -> Index:
 
 
 def decompress(data: bytes, limit: int, layer: Path) -> bytes:
+    with _checked_frame(data, limit, layer):
+        return zstandard.decompress(data)
+
+
+def decompress_into(buffer: memoryview, data: memoryview, layer: Path) -> None:
+    """Fill the buffer with a frame's content, which must be of exactly that size."""
+    with _checked_frame(data, len(buffer), layer):
+        if zstandard.ZstdDecompressor().stream_reader(data).readinto(buffer) < len(buffer):
+            raise BadLayer(f"{layer.name} holds a frame that is smaller than it declares")
+
+
+@contextlib.contextmanager
+def _checked_frame(data: bytes | memoryview, limit: int, layer: Path) -> Iterator[None]:
+    """Refuse a frame of more than `limit` bytes, and put zstd's errors down to the layer."""
     try:
         if not 0 <= zstandard.frame_content_size(data) <= limit:
             raise BadLayer(f"{layer.name} holds a frame that is larger than it declares")
-        return zstandard.decompress(data)
+        yield
     except zstandard.ZstdError as error:
         raise BadLayer(f"{layer.name} is damaged: {error}") from error
 

@@ -20,7 +20,7 @@ from boincwrap.formats.layer import (
     Entry,
     Index,
     ZstdFrame,
-    decompress,
+    decompress_into,
 )
 from boincwrap.host import host
 from boincwrap.store import relocate, sharing
@@ -46,10 +46,38 @@ class _Piece:
     frame: ZstdFrame
     entries: list[Entry]
 
+    @property
+    def stored_size(self) -> int:
+        """The bytes to read. No real frame needs more than this bound, whatever its index says."""
+        return min(self.frame.stored_size, 2 * self.frame.size + files.CHUNK_BYTES)
+
     def cuts(self, entry: Entry) -> bool:
         """Tell whether another piece has a part of this file."""
         end = self.offset + self.frame.size
         return entry.offset < self.offset or entry.offset + entry.size > end
+
+
+class _Reader(threading.local):
+    """Reads pieces into buffers that each thread keeps, since fresh memory is slow to page in."""
+
+    def __init__(self, pieces: list[_Piece]) -> None:
+        self._stored = bytearray(max((piece.stored_size for piece in pieces), default=0))
+        self._content = bytearray(max((piece.frame.size for piece in pieces), default=0))
+
+    def read(self, piece: _Piece) -> memoryview:
+        """Return the verified content, which is valid until this thread's next call."""
+        stored = memoryview(self._stored)[: piece.stored_size]
+        try:
+            with open(piece.layer, "rb") as file:
+                file.seek(piece.position)
+                stored = stored[: file.readinto(stored)]
+        except FileNotFoundError as error:
+            raise BadLayer(f"{piece.layer.name} is missing") from error
+        if hashlib.sha256(stored).hexdigest() != piece.frame.sha256:
+            raise BadLayer(f"{piece.layer.name} is damaged: a frame has the wrong hash")
+        content = memoryview(self._content)[: piece.frame.size]
+        decompress_into(content, stored, piece.layer)
+        return content
 
 
 def whole(file: Path, index: Index) -> Source:
@@ -81,7 +109,8 @@ def unpack(
     cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
     for entry in cut.values():
         os.close(_create(entry, root))
-    jobs = [functools.partial(_write, piece, root) for piece in _mixed(pieces)]
+    reader = _Reader(pieces)
+    jobs = [functools.partial(_write, piece, reader, root) for piece in _mixed(pieces)]
     links = list(offers.items())
     for start in range(0, len(links), _LINKS_AT_A_TIME):
         jobs.append(functools.partial(_link, links[start : start + _LINKS_AT_A_TIME], root))
@@ -139,17 +168,8 @@ def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
         yield pieces.pop(0 if len(pieces) % 2 else -1)
 
 
-def _write(piece: _Piece, folder: str) -> None:
-    try:
-        with open(piece.layer, "rb", buffering=0) as file:
-            file.seek(piece.position)
-            most = 2 * piece.frame.size + files.CHUNK_BYTES
-            stored = file.read(min(piece.frame.stored_size, most))
-    except FileNotFoundError as error:
-        raise BadLayer(f"{piece.layer.name} is missing") from error
-    if hashlib.sha256(stored).hexdigest() != piece.frame.sha256:
-        raise BadLayer(f"{piece.layer.name} is damaged: a frame has the wrong hash")
-    data = memoryview(decompress(stored, piece.frame.size, piece.layer))
+def _write(piece: _Piece, reader: _Reader, folder: str) -> None:
+    data = reader.read(piece)
     for entry in piece.entries:
         start = entry.offset - piece.offset
         part, skipped = data[max(start, 0) : start + entry.size], max(-start, 0)
