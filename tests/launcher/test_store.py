@@ -159,8 +159,8 @@ def quarantine(name):
     return f"""
 import contextlib, os
 from boincwrap.store import unpack
-def write(piece, folder, write=unpack._write):
-    write(piece, folder)
+def write(piece, reader, folder, write=unpack._write):
+    write(piece, reader, folder)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(folder + "/{name}")
 unpack._write = write
