@@ -97,17 +97,31 @@ def test_a_script_that_does_not_answer_is_ended_and_its_checkpoint_stands(worksh
     assert steps.count(20) == 2
 
 
-def test_it_saves_at_the_period_unless_saving_is_slow(workshop):
+@pytest.mark.parametrize(("save_seconds", "steps_apart"), [(0, 10), (390, 20)])
+def test_it_saves_at_the_period_unless_saving_is_slow(workshop, save_seconds, steps_apart):
+    # The script moves the task's clock itself, by so much that real time does not count.
+    # A save of 390 s is 2% of the time only after 19,110 s of work.
     script = """
-        import sys, time, boinctask
-        slow = boinctask.State(lambda: time.sleep(float(sys.argv[1])), print)
-        for _ in boinctask.steps(60, slow=slow):
-            time.sleep(0.05)
-        open("out", "w").close()
+        import sys, boinctask
+        from boinctask import _task, _wire
+
+        def save():
+            saved_after.append(done)
+            _task.board[_wire.CLOCK_OFFSET] += float(sys.argv[1])
+
+        done, saved_after = 0, []
+        for _ in boinctask.steps(65, state=boinctask.State(save, print)):
+            _task.board[_wire.CLOCK_OFFSET] += 1000
+            done += 1
+        with open("out", "w") as out:
+            print(*saved_after, file=out)
     """
-    quick, slow = (workshop.task(script, args=[seconds]) for seconds in ("0", "0.1"))
-    assert 3 <= quick.run(checkpoint_period=0.5).checkpoints <= 12
-    assert slow.run(checkpoint_period=0.5).checkpoints == 2  # the first, and the one at the end
+    task = workshop.task(script, args=[str(save_seconds)])
+    trial, *saved_after = map(int, task.succeed(checkpoint_period=9500).split())
+    assert trial == 1  # it shows early whether the state can be saved, and is no checkpoint
+    # `done` is not part of the state, so the last save comes before the last step.
+    assert saved_after == [*range(10, 65, steps_apart), 64]
+    assert task.summary.checkpoints == len(saved_after)
 
 
 def test_a_finished_loop_resumes_with_its_state_and_no_steps(workshop):
