@@ -212,7 +212,8 @@ class Task:
 
     def succeed(self, **settings):
         """Returns the output `out`, if there is one."""
-        assert self.start(**settings).wait().kind == "success", self.stderr
+        outcome = self.start(**settings).wait()
+        assert outcome.kind == "success", f"{outcome}\n{self.stderr}"
         return self.output() if "out" in self.slot.outputs() else None
 
     def output(self, name="out"):

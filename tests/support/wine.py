@@ -32,6 +32,9 @@ def forwarding_dll(function, target):
 class Wine:
     def __init__(self, folder):
         system.require_root("wine", "unshare", "ip")
+        # Without it, the heap sometimes lands on a page that Windows keeps at a fixed address, and
+        # about one process in a thousand exits before it starts.
+        system.require(os.path.exists("/usr/lib/wine/wine64-preloader"), "wine64-preloader")
         setup = configparser.ConfigParser()
         setup.read(ROOT / "setup.cfg")
         packages = (
