@@ -130,6 +130,15 @@ def test_repairing_one_version_leaves_the_other_its_own_file(versions):
     assert not (old / MODULE).samefile(new / MODULE)
 
 
+def test_relatives_with_different_files_at_one_path_each_keep_a_true_seal(versions):
+    prefixes = [versions.install(0), versions.install(1)]
+    (prefixes[1] / MODULE).unlink()
+    versions.task(1).succeed()
+    prefixes.append(versions.install(2))
+    assert len({(prefix / MODULE).stat().st_ino for prefix in prefixes}) == 2
+    assert all(map(is_true, prefixes))
+
+
 @pytest.mark.parametrize("harm", [lambda p: p.write_text("VALUE = 3\n"), lambda p: p.chmod(0o444)])
 def test_harm_to_a_shared_file_is_repaired_in_both(versions, harm):
     prefixes = versions.install(0), versions.install(1)

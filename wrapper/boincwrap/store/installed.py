@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from boincwrap import files
 from boincwrap.files import Pace
@@ -17,8 +18,10 @@ from boincwrap.formats.layer import FOLDER, LINK, BadLayer, Entry, disk_bytes, r
 from boincwrap.host import host
 from boincwrap.store import contents, relocate, seal, sharing, unpack
 from boincwrap.store.seal import Seal
-from boincwrap.store.sharing import Relative
+from boincwrap.store.sharing import Linked, Relative
 from boincwrap.store.unpack import Source
+
+T = TypeVar("T")
 
 _SMALL_BYTES = 4 * MB
 
@@ -115,11 +118,12 @@ class Installed:
                             found[entry.path] = path
         return found
 
-    def install(self, threads: int, pace: Pace, offers: Mapping[str, str] = {}) -> None:
+    def install(self, threads: int, pace: Pace, offers: Mapping[str, str] = {}) -> Linked:
         """Link the offered files, unpack the others, and seal the tree. Or leave nothing of it."""
         self._check_place()
-        stamps = _despite_removals(functools.partial(self._unpack, threads, pace, offers))
+        stamps, linked = _despite_removals(functools.partial(self._unpack, threads, pace, offers))
         self.repair(stamps, seal.missing(stamps), threads, pace)
+        return linked
 
     def repair(self, stamps: dict[str, int], paths: set[str], threads: int, pace: Pace) -> None:
         """Replace files by renaming, which disturbs neither running tasks nor relatives.
@@ -163,16 +167,21 @@ class Installed:
             length = len(os.fsencode(self.folder))
             raise PathTooLong(f"the environment's path of {length} bytes is too long: {fault}")
 
-    def _unpack(self, threads: int, pace: Pace, offers: Mapping[str, str]) -> dict[str, int]:
+    def _unpack(
+        self, threads: int, pace: Pace, offers: Mapping[str, str]
+    ) -> tuple[dict[str, int], Linked]:
+        root, written = str(self.folder), [e for e in self._entries if e.path not in offers]
         try:
             unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
-            self._finish([entry for entry in self._entries if entry.path not in offers], pace)
-            stamps = self._stamps_of(self._entries)
+            self._finish(written, pace)
+            linked = {path: found for path in offers if (found := seal.status(f"{root}/{path}"))}
+            stamps = {path: seal.stamp(linked.get(path)) for path in offers}
+            stamps |= self._stamps_of(written)
             self.seal.write(stamps)
         except BaseException:
             self.remove()
             raise
-        return stamps
+        return stamps, linked
 
     def _replace(self, paths: set[str], threads: int, pace: Pace) -> dict[str, int]:
         sources = [
@@ -208,7 +217,7 @@ class Installed:
         return {entry.path: seal.stamp(seal.status(f"{root}/{entry.path}")) for entry in entries}
 
 
-def _despite_removals(write: Callable[[], dict[str, int]]) -> dict[str, int]:
+def _despite_removals(write: Callable[[], T]) -> T:
     """Call `write`, and again if a file or folder is taken away from under it."""
     for _ in range(_TRIES):
         try:

@@ -20,7 +20,7 @@ from boincwrap.store.catalog import Catalog, entry_id
 from boincwrap.store.installed import Installed
 from boincwrap.store.locks import Locks
 from boincwrap.store.preflight import Need, NoRoom
-from boincwrap.store.sharing import CannotLink, Relative
+from boincwrap.store.sharing import CannotLink, Linked, Relative
 
 _FILES_PER_FOLDER = 4  # a low guess, to count the inodes of folders that no layer lists
 
@@ -151,12 +151,12 @@ class Provider:
         targets = [replace(each) for each in self._trees.values()]
         is_wanted = not all(each.seal.exists() for each in targets if self._is_shared(each))
         relatives = [self._shared.relative(entry) for entry in donors if is_wanted]
-        with sharing.restamping(relatives):
+        with sharing.restamping(relatives) as linked:
             plans = [self._plan(each, relatives, thorough, pace) for each in targets]
             refusal = functools.partial(self._refusal, plans, other_needs)
             self._evict_while(refusal, locked=[*self._trees, *donors])
             for plan in plans:
-                self._carry_out(plan, pace)
+                self._carry_out(plan, linked, pace)
         return sorted(path for plan in plans for path in plan.damaged)
 
     def _plan(
@@ -173,11 +173,11 @@ class Provider:
             damaged |= each.rotten(pace)
         return _Plan(each, stamps, damaged)
 
-    def _carry_out(self, plan: _Plan, pace: Pace) -> None:
+    def _carry_out(self, plan: _Plan, linked: Linked, pace: Pace) -> None:
         each, catalog = plan.target, Catalog(plan.target.folder.parent)
         catalog.record(each.folder.name, each.layer_files)
         if plan.stamps is None:
-            each.install(self._threads, pace, plan.offers)
+            linked.update(each.install(self._threads, pace, plan.offers))
         elif plan.damaged:
             each.repair(plan.stamps, plan.damaged, self._threads, pace)
         catalog.claim(each.folder.name, self._slot)

@@ -15,6 +15,8 @@ from boincwrap.host import host
 from boincwrap.store import contents, seal
 from boincwrap.store.seal import Seal
 
+Linked = dict[str, os.stat_result]  # the status of each new link, by its path in its tree
+
 _HELD = "held"  # a folder of the store
 
 
@@ -51,11 +53,13 @@ class Relative:
             return path
         return None
 
-    def restamp(self) -> None:
+    def restamp(self, linked: Linked) -> None:
         """Enter the new change times of the files that are otherwise as they were."""
         stamps = dict(self._stamps)
         for path, before in self._sound.items():
-            now = seal.status(f"{self._root}/{path}")
+            now = linked.get(path)
+            if not now or not os.path.samestat(now, before):
+                now = seal.status(f"{self._root}/{path}")
             if now and _apart_from_links(now) == _apart_from_links(before):
                 stamps[path] = seal.stamp(now)
         if stamps != self._stamps:
@@ -68,13 +72,17 @@ def _apart_from_links(found: os.stat_result) -> tuple[int, ...]:
 
 
 @contextlib.contextmanager
-def restamping(relatives: Sequence[Relative]) -> Iterator[None]:
-    """Let the block make and remove links to the relatives' files."""
+def restamping(relatives: Sequence[Relative]) -> Iterator[Linked]:
+    """Let the block make and remove links to the relatives' files.
+
+    What it enters about its new links saves a look at the same files under their old names.
+    """
+    linked: Linked = {}
     try:
-        yield
+        yield linked
     finally:
         for relative in relatives:
-            relative.restamp()
+            relative.restamp(linked)
 
 
 def link(source: str, target: str) -> None:
