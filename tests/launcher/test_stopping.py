@@ -99,19 +99,19 @@ def test_a_script_that_does_not_answer_is_ended_and_its_checkpoint_stands(worksh
 
 @pytest.mark.parametrize(("save_seconds", "steps_apart"), [(0, 10), (390, 20)])
 def test_it_saves_at_the_period_unless_saving_is_slow(workshop, save_seconds, steps_apart):
-    # The script moves the task's clock itself, by so much that real time does not count.
+    # The script moves its own clock, by so much that real time does not count.
     # A save of 390 s is 2% of the time only after 19,110 s of work.
     script = """
-        import sys, boinctask
-        from boinctask import _task, _wire
+        import sys, time, boinctask
 
         def save():
             saved_after.append(done)
-            _task.board[_wire.CLOCK_OFFSET] += float(sys.argv[1])
+            skipped.append(float(sys.argv[1]))
 
-        done, saved_after = 0, []
+        done, saved_after, skipped = 0, [], []
+        time.monotonic = lambda real=time.monotonic: real() + sum(skipped)
         for _ in boinctask.steps(65, state=boinctask.State(save, print)):
-            _task.board[_wire.CLOCK_OFFSET] += 1000
+            skipped.append(1000)
             done += 1
         with open("out", "w") as out:
             print(*saved_after, file=out)
