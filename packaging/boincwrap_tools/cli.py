@@ -1,6 +1,7 @@
 """The command line. Each command imports its own code, so that none starts slowly for another."""
 
 import contextlib
+import gc
 import io
 import math
 import os
@@ -14,6 +15,8 @@ from boincwrap_tools.errors import UserError
 
 FAILURE = 1
 USAGE_ERROR = 2
+
+_OBJECTS_PER_COLLECTION = 50_000  # at Python's default, it searches the imports' objects often
 
 _PATH = click.Path(path_type=Path)
 _app = click.argument("app", type=_PATH)
@@ -145,8 +148,8 @@ def run(
     It exits with the task's exit code, or with 75 if it was interrupted.
     """
     from boincwrap_tools import cache, console
-    from boincwrap_tools.standalone import chain, subject
     from boincwrap_tools.standalone import run as running
+    from boincwrap_tools.standalone import subject
     from boincwrap_tools.standalone.slot import Slot
 
     if not 0 < ncpus < math.inf:
@@ -159,6 +162,8 @@ def run(
         with contextlib.nullcontext(slot) if slot else cache.scratch() as folder:
             settings = loaded.settings(ncpus)
             if links:
+                from boincwrap_tools.standalone import chain
+
                 code = chain.run(loaded, links, folder, project, settings, out, bool(slot))
             else:
                 with console.working("Laying out the slot"):
@@ -202,9 +207,10 @@ def compare(app: Path, first: Path, second: Path | None) -> None:
     that there is no verdict.
     """
     from boincwrap_tools import app as app_file
-    from boincwrap_tools.compare import subcommand, verdict
+    from boincwrap_tools.compare import subcommand
+    from boincwrap_tools.result_rules import Rules
 
-    rules = verdict.Rules.of(app_file.load(app))
+    rules = Rules.of(app_file.load(app))
     if not subcommand.judge(rules, [first, second] if second else [first]):
         sys.exit(FAILURE)
 
@@ -302,6 +308,7 @@ def _require_folders(**options: Path | None) -> None:
 
 def main() -> None:
     """Run the command. A mistake of the user's ends it with one line, and no traceback."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

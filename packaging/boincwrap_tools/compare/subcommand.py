@@ -8,8 +8,8 @@ from boincwrap.diagnose.summary import counted
 from boincwrap_tools import text
 from boincwrap_tools.compare import verdict
 from boincwrap_tools.compare.own_test import Undecided
-from boincwrap_tools.compare.verdict import Rules
 from boincwrap_tools.errors import UserError
+from boincwrap_tools.result_rules import Rules
 
 
 def judge(rules: Rules, folders: Sequence[Path]) -> bool:

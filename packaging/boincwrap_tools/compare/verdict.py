@@ -4,30 +4,16 @@ A result is given as the paths of its outputs, by logical name. A path may lead 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-from boincwrap_tools.app import App, Output
+from boincwrap_tools.app import Output
 from boincwrap_tools.compare import formats, own_test
 from boincwrap_tools.compare.condition import examine
 from boincwrap_tools.compare.differences import Comparison, Difference, compare
 from boincwrap_tools.compare.numbers import Tolerance
+from boincwrap_tools.result_rules import Rules
 
 Files = Mapping[str, Path]
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What an app version asks of a result."""
-
-    outputs: tuple[Output, ...]
-    chain: Mapping[str, str]
-    function: str  # `validate.function`, or empty
-    code: Path  # the folder that it is imported from
-
-    @classmethod
-    def of(cls, app: App) -> "Rules":
-        return cls(app.outputs, app.chain, app.validate.function, app.folder)
 
 
 def faults(rules: Rules, files: Files) -> list[str]:

@@ -20,6 +20,7 @@ from boincwrap import files
 from boincwrap_tools import cache
 from boincwrap_tools.compare import verdict
 from boincwrap_tools.errors import UserError
+from boincwrap_tools.result_rules import Rules
 from boincwrap_tools.server import daemon, notes, rows
 from boincwrap_tools.server.daemon import Daemon, log
 from boincwrap_tools.server.database import Row
@@ -140,7 +141,7 @@ def _judge(this: Daemon, question: str, results: list[Row]) -> bool:
         raise ServerError(f"{project.upload_dir} is empty; is its disk mounted?")
     chosen = rows.settings_of(project, this.app, results[0]["app_version_num"])
     code = project.code(this.app, chosen.version)
-    rules = verdict.Rules(chosen.outputs, chosen.chain, chosen.validate_function, code)
+    rules = Rules(chosen.outputs, chosen.chain, chosen.validate_function, code)
     declared = rows.outputs(project, results[0])
     if lacking := {each.name for each in rules.outputs} - declared.keys():
         raise UserError(f"its template lacks {min(lacking)}, an output of version {chosen.version}")
@@ -155,7 +156,7 @@ def _judge(this: Daemon, question: str, results: list[Row]) -> bool:
     return not found.count
 
 
-def _is_valid(this: Daemon, rules: verdict.Rules, result: Row) -> bool:
+def _is_valid(this: Daemon, rules: Rules, result: Row) -> bool:
     outputs = {k: path for k, path in rows.outputs(this.project, result).items() if path.is_file()}
     digests = json.dumps({name: cache.file_digest(path) for name, path in outputs.items()})
     if faults := verdict.faults(rules, outputs):

@@ -9,6 +9,7 @@ from boincwrap_tools import console, text
 from boincwrap_tools.compare import verdict
 from boincwrap_tools.compare.own_test import Undecided
 from boincwrap_tools.errors import UserError
+from boincwrap_tools.result_rules import Rules
 from boincwrap_tools.standalone import run as running
 from boincwrap_tools.standalone.slot import Slot
 from boincwrap_tools.standalone.subject import Subject
@@ -57,7 +58,7 @@ def _name(link: int) -> str:
     return f"link{link}"
 
 
-def _faults(rules: verdict.Rules, outputs: verdict.Files) -> list[str]:
+def _faults(rules: Rules, outputs: verdict.Files) -> list[str]:
     try:
         return verdict.faults(rules, outputs)
     except Undecided as error:

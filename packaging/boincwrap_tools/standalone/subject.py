@@ -9,11 +9,11 @@ from boincwrap.client import init_data
 from boincwrap.formats.job import Input, Job
 from boincwrap_tools import app, app_version, platforms
 from boincwrap_tools.app_version import AppVersion
-from boincwrap_tools.compare.verdict import Rules
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack import build, stock_app
 from boincwrap_tools.pack.build import Packed
 from boincwrap_tools.pack.version import templates
+from boincwrap_tools.result_rules import Rules
 from boincwrap_tools.standalone.slot import WorkUnit
 
 # The client's name for a type of GPU, by the words that plan classes use for it.

@@ -24,6 +24,15 @@ def start(*args, **options):
     )
 
 
+def test_it_does_not_wait_for_the_libraries_that_compare_results(workshop):
+    variables = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    run = start(workshop.app(scripts.QUICK), env=variables, stderr=subprocess.PIPE)
+    imported = {line.rpartition("|")[2].strip() for line in run.communicate()[1].splitlines()}
+    assert run.returncode == 0
+    assert "boincwrap_tools.standalone.subject" in imported
+    assert "boincwrap_tools.compare" not in imported
+
+
 def test_ctrl_c_before_the_task_starts_is_also_an_interruption(workshop, tmp_path):
     app, project = workshop.app(scripts.QUICK), tmp_path / "project"
     with filelock.FileLock(project / slot._BOOKKEEPING / "lock"):
