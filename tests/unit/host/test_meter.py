@@ -5,10 +5,11 @@ from boincwrap.host.memory import Meter, Usage
 
 
 class Machine:
-    """A clock, and processes that share 1000 bytes and take a second of CPU time to measure."""
+    """A clock, and processes that share 1000 bytes and take `cost` of CPU time to measure."""
 
     def __init__(self):
         self.now = self.cpu = 0.0
+        self.cost = 1
 
     def monotonic(self):
         return self.now
@@ -17,7 +18,7 @@ class Machine:
         return self.cpu
 
     def measure(self, usages):
-        self.cpu += 1
+        self.cpu += self.cost
         return {pid: each.resident - 1000 + 1000 // len(usages) for pid, each in usages.items()}
 
 
@@ -49,3 +50,13 @@ def test_a_tree_that_keeps_changing_is_walked_within_the_budget(machine):
         machine.now = second
         total(meter, *[1000] * (2 + second % 7))
     assert 1 < machine.cpu <= 0.0004 * machine.now
+
+
+@pytest.mark.parametrize(("cost", "walks"), [(0.001, 6), (0.012, 2)])
+def test_a_steady_tree_is_walked_again_without_spending_the_savings(machine, cost, walks):
+    machine.cost = cost
+    meter = Meter(machine.measure)
+    for second in range(60):
+        machine.now = second
+        total(meter, 1000, 1000)
+    assert machine.cpu == pytest.approx(walks * cost)

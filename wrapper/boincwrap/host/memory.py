@@ -33,6 +33,7 @@ class Meter:
         self._measured: Mapping[int, Usage] = {}
         self._measured_at = self._credited_at = time.monotonic()
         self._credit = _MOST_CREDIT_SECONDS
+        self._last_cost = 0.0
 
     def shares(self, usages: Mapping[int, Usage]) -> dict[int, int]:
         """Return each process's share in bytes, by pid."""
@@ -61,14 +62,17 @@ class Meter:
         before, now = _resident(self._measured), _resident(usages)
         if usages.keys() != self._measured.keys() or abs(now - before) > before * _NOTABLE_CHANGE:
             return True
-        # Half of the credit is kept for changes that show.
-        is_stale = time.monotonic() - self._measured_at > _STALE_SECONDS
+        # The savings are for changes that show. A walk on the off chance waits until it is earned,
+        # and until half of them are back.
+        pause = max(_STALE_SECONDS, self._last_cost / _CPU_SHARE)
+        is_stale = time.monotonic() - self._measured_at > pause
         return is_stale and self._credit > _MOST_CREDIT_SECONDS / 2
 
     def _walk(self, usages: Mapping[int, Usage]) -> None:
         started = time.thread_time()
         shares = self._measure(usages)
-        self._credit -= time.thread_time() - started
+        self._last_cost = time.thread_time() - started
+        self._credit -= self._last_cost
         self._offsets |= {pid: share - usages[pid].private for pid, share in shares.items()}
         if shares:
             self._measured, self._measured_at = usages, time.monotonic()

@@ -41,6 +41,9 @@ class Observer:
 
     def hear(self, report: _wire.Event, phase: Phase) -> Event | None:
         """Take in one report. Return the event that it is for the machine, if it is one."""
+        if isinstance(report, _wire.Measured):  # the only frequent one; it brings its own progress
+            self._ledger.curves.add(report)
+            return None
         self._read_progress()
         match report:
             case _wire.Collected(pid, status) if pid == self._tree.pid:
@@ -74,8 +77,6 @@ class Observer:
                 self.witness.dumped(line)
             case _wire.Note(text):
                 self._ledger.note(text)
-            case _wire.Measured():
-                self._ledger.curves.add(report)
             case _wire.Saved(seconds):
                 if phase is not Phase.ENDING:
                     self._tree.sample()  # its CPU time may be a second old
