@@ -1,5 +1,6 @@
 """The things that go into a layer."""
 
+import functools
 import os
 import posixpath
 import stat
@@ -18,7 +19,7 @@ class Item:
     kind: str = FILE
     link: str = ""
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return self.source.stat().st_size if self.source else 0
 

@@ -17,7 +17,8 @@ _TEST_MODULE = re.compile(r"/(test[^/]*|[^/]*_tests?|conftest)\.py$")
 _MODULE = re.compile(r"\.(py|so|pyd)$")
 
 # Few modules hold any of these, and the others need no closer look.
-_HINTS = ("tests", "import test", "from test", "idlelib", "ensurepip")
+_HINTS = ("import test", "from test", "idlelib", "ensurepip")
+_TESTS_OUTSIDE_PROSE = re.compile(r"tests\b(?<!\wtests)(?<!\w tests)")
 _IMPORT = re.compile(
     r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]*(?P<base>[\w.]+)[ \t]+)?import\b[ \t]*"
     r"(?P<names>\([^)]*\)|[^\n;]*)"
@@ -45,7 +46,7 @@ def unused(items: Mapping[str, Item], is_kept: Callable[[str], bool]) -> set[str
         if not source or not path.endswith(".py"):
             continue
         text = source.read_text("utf-8", errors="replace")
-        if path not in suites and not any(hint in text for hint in _HINTS):
+        if path not in suites and not _may_use_a_suite(text):
             continue
         read.update(_named_folders(path, text))
         for stem in set(_imported_stems(path, text)):
@@ -80,6 +81,10 @@ def _suite_of(path: str) -> str:
 def _is_library_code(path: str, suites: Mapping[str, str]) -> bool:
     # Only pytest loads a conftest.py.
     return "/site-packages/" in path and path not in suites and not path.endswith("/conftest.py")
+
+
+def _may_use_a_suite(text: str) -> bool:
+    return any(hint in text for hint in _HINTS) or bool(_TESTS_OUTSIDE_PROSE.search(text))
 
 
 def _named_folders(path: str, text: str) -> Iterator[str]:

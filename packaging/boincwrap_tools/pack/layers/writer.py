@@ -24,8 +24,9 @@ from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.layers.items import Item
 
 _RELEASE_LEVEL = 19
-_QUICK_LEVEL = 1
-_HOPELESS_SHARE = 0.97  # if the quick level leaves this much, the data is compressed already
+_QUICK_LEVEL = -1  # below 0 zstd does no Huffman coding, which halves the time of both ways
+_PROBING_LEVEL = 1
+_HOPELESS_SHARE = 0.97  # if that level leaves this much, the data is compressed already
 LEVEL_VARIABLE = "BOINCWRAP_TEST_ZSTD_LEVEL"  # private: the tests pack gigabytes
 _END_OF_TAR = bytes(2 * tarfile.BLOCKSIZE)
 _TAR_TYPES = {layer.LINK: tarfile.SYMTYPE, layer.FOLDER: tarfile.DIRTYPE}
@@ -111,9 +112,10 @@ class _FrameStream:
 
 
 def _compress(data: bytes, level: int) -> bytes:
-    quick = zstandard.compress(data, _QUICK_LEVEL)
-    if level == _QUICK_LEVEL or len(quick) > _HOPELESS_SHARE * len(data):
-        return quick
+    if level > _PROBING_LEVEL:
+        probe = zstandard.compress(data, _PROBING_LEVEL)
+        if len(probe) > _HOPELESS_SHARE * len(data):
+            return probe
     return zstandard.compress(data, level)
 
 
