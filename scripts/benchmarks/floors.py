@@ -11,6 +11,7 @@ import zstandard
 
 from benchmarks import Row
 from boincwrap.formats import layer, layout
+from boincwrap.host import host
 from boincwrap.store import provider, unpack
 from support.tasks import ROOT
 
@@ -57,6 +58,8 @@ def _phases(task, indexes, prefix, folder):
     os.sync()
     yield "creating the files", _timed(lambda: _create(folder / "files", folders, regular))
     yield "syncing them", _timed(os.sync)
+    size = sum(entry.size for entry in regular)
+    yield "writing and syncing as many bytes as one file", _timed(lambda: _pour(folder / "1", size))
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
     paths = [f"{prefix}/{entry.path}" for entry in entries]
     yield "a `stat` of each", _timed(lambda: _each(os.lstat, paths))
@@ -112,6 +115,15 @@ def _create(root, folders, entries):
         for start in range(0, entry.size, len(data)):
             os.write(fd, data[: entry.size - start])
         os.close(fd)
+
+
+def _pour(path, size):
+    """The disk works while we write, as it does when the launcher unpacks."""
+    data = os.urandom(layer.FRAME_BYTES)
+    with open(path, "wb", buffering=0) as file:
+        for start in range(0, size, len(data)):
+            host.start_writeback(file.fileno(), start, file.write(data))
+        os.fsync(file.fileno())
 
 
 def _link(prefix, root, folders, entries):

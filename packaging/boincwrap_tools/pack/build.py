@@ -83,9 +83,8 @@ def _assemble(app: App, built: Built, launcher: list[AppFile], shipped: dict[str
         AppFile(cache.file(layer.name), str(layout.LAYERS / layer.name))
         for layer in (*job.python.environment.layers, *job.python.code.layers)
     ]
-    job_file = AppFile(
-        cache.file(cache.keep_bytes(job.encode(), f"{job.name}-job", ".json")), str(layout.JOB)
-    )
+    job_name = cache.keep_bytes(job.encode(), f"{job.name}-job", ".json")
+    job_file = AppFile(cache.file(job_name), str(layout.JOB), gzip=True)
     version = with_main_program(job.name, app.platform, [*launcher, job_file, *layers])
     return Packed(
         version,

@@ -23,7 +23,7 @@ def build(name: str, platform: Platform, others: Sequence[AppFile]) -> AppFile:
         physical_name = cache.keep_bytes(
             shell_script.write(name, python, _OPTIONS, others), f"{name}-main"
         )
-    return AppFile(cache.file(physical_name), main_program=True)
+    return AppFile(cache.file(physical_name), main_program=True, gzip=True)
 
 
 def _exe(python: str) -> bytes:

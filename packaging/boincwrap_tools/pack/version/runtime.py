@@ -32,7 +32,7 @@ _EXTENSIONS = frozenset(
     (
         "_bisect _blake2 _bz2 _ctypes _hashlib _heapq _json _lzma _opcode _pickle "
         "_posixsubprocess _queue _random _sha512 _socket _struct _typing array binascii fcntl "
-        "math mmap resource select termios unicodedata zlib"
+        "math mmap resource select termios zlib"
     ).split()
 )
 _UNUSED = re.compile(
@@ -40,6 +40,7 @@ _UNUSED = re.compile(
     r"|email|http|xml|multiprocessing|concurrent|sqlite3|venv|wsgiref|curses|dbm|logging|msilib"
     r"|zoneinfo|tomllib|html|config-|_sysconfig|_pydecimal|_pyio|doctest|mailbox|pdb|argparse"
     r"|optparse|pickletools|imaplib|smtp|nntplib|ssl|statistics|configparser|urllib/request)"
+    r"|boinctask/_(auto|frameworks|graph)/"  # only the app's Python runs these
     r"|.*/(tests?|cffi)\b|.*(backend_cffi|_ps(aix|bsd|osx|sunos))"
 )
 _WINDOWS_LIBRARIES = re.compile(
