@@ -100,6 +100,13 @@ def test_pools_executors_subprocesses_and_threads(workshop, call, cause, words):
     [
         ("raise ValueError('odd')", "failure", "app-error", "ValueError: odd at train.py:1"),
         ("raise SystemExit(3)", "failure", "app-error", "exited with status 3"),
+        ("raise SystemExit(256)", "failure", "app-error", "exited with status 256"),
+        (
+            "import threading; threading.Timer(600, print).start(); raise SystemExit(-1)",
+            "failure",
+            "app-error",
+            "exited with status 255",
+        ),
         ("import os; os._exit(1)", "failure", "app-error", "exited with status 1"),
         ("def (", "failure", "app-error", "SyntaxError"),
         ("input()", "failure", "app-error", "EOF when reading a line"),

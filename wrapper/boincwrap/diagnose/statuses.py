@@ -59,6 +59,7 @@ _KNOWN = {
 WINDOWS_SHUTDOWN = (0x40010004, 0xC000013A, 0xC0000142, 0xC000026B)
 
 _NTSTATUS_ERRORS = range(0x80000000, 0xFFFF0001)  # above them lies Windows's exit(-1), exit(-2)...
+_EXIT_CODES = 256
 _SHELL_OFFSET = 128
 _TRUSTED_FROM_SHELL = (SIGILL, SIGABRT, SIGBUS, SIGFPE, SIGKILL, SIGSEGV)
 
@@ -89,6 +90,11 @@ def describe(status: int) -> str:
     if status > 0 and status in _KNOWN:
         return f"ended with {found.name} (0x{status:08X})"
     return f"was killed by {found.name}" if status < 0 else f"ended with {found.name}"
+
+
+def of_exit(code: int) -> int:
+    """Return the status for an argument of `sys.exit`. A negative one would pass for a signal."""
+    return code if code >= 0 else code % _EXIT_CODES or -code
 
 
 def through_shell(status: int) -> int:

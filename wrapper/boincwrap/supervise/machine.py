@@ -181,7 +181,8 @@ def _record(now: Situation, event: Event) -> Situation:
         case Plain.FINISHED if ending.stage is Stage.RETURNED:
             return _with(now, stage=Stage.FINISHED)
         case MainExited(status) if now.phase is not Phase.ENDING:  # then it is our own doing
-            return _with(now, status=status)
+            # A failed entrypoint's status stands, though Linux makes 0 of `sys.exit(256)`.
+            return _with(now, status=status or ending.status or 0)
         case SignalHandled(status):
             return _with(now, signal=ending.signal or status)
         case Plain.SAVED_AND_STOPPED if not ending.was_asked_to_stop:

@@ -53,7 +53,7 @@ class Observer:
                 return self._spoil(self._deaths.of_orphan(pid, status, matters))
             case _wire.Returned(status):
                 self._entrypoint_status = status
-                return machine.EntrypointEnded(status)
+                return machine.EntrypointEnded(statuses.of_exit(status))
             case _wire.Blocked():
                 return Plain.THREADS_BLOCKED
             case _wire.Finished(open_files) if not self._is_any_an_output(open_files):
