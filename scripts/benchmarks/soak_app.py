@@ -129,6 +129,18 @@ def time_out():
     write_slowly(train(in_thread))
 
 
+def caught_time_out():
+    def in_thread(number):
+        answers = queue.Queue()
+        threading.Thread(target=lambda: answers.put(double(number))).start()
+        try:
+            return answers.get(timeout=3)
+        except queue.Empty:
+            return None
+
+    write_slowly(train(in_thread))
+
+
 def unclosed_file():
     values = train()
     time.sleep(STEPS * PAUSE)
@@ -157,7 +169,7 @@ SHAPES = {
     shape.__name__: shape
     for shape in (
         *(pipe_worker, thread, exit_handler, child, pool, executor, joblib),
-        *(stops_early, ignored_workers, time_out, unclosed_file, log_files),
+        *(stops_early, ignored_workers, time_out, caught_time_out, unclosed_file, log_files),
     )
 }
 

@@ -49,7 +49,7 @@ class Grant(NamedTuple):
         return cls(**json.loads(text))
 
 
-# The board's cells. The launcher writes the first three and ANSWERS, and the app the others.
+# The board's cells. The launcher writes the first three, ANSWERS and SUSPENDED.
 STOP = 0  # non-zero: save and stop at the next safe point
 PERIOD = 1  # seconds between checkpoints
 CLOCK_OFFSET = 2  # added to time.monotonic(), gives the task's running time
@@ -60,7 +60,8 @@ LISTENING = 6  # while such a loop looks at STOP, the id of its process
 ANSWERS = 7  # how many events the launcher has judged and let pass; see `awaits_answer`
 POSITION = 8  # the number of the latest such loop, plus the part of it that is done
 FRESH_SET_UP = 9  # non-zero: the script has exited to have its folders laid out anew
-BOARD_BYTES = 10 * 8
+SUSPENDED = 10  # the seconds for which this launch has been suspended
+BOARD_BYTES = 11 * 8
 
 
 def open_board(path: str) -> memoryview[float]:

@@ -19,7 +19,7 @@ from boincwrap.client import exits
 from boincwrap.host import host
 from boincwrap.host.windows import scheduler
 from boincwrap.store import sharing
-from support import scripts
+from support import scripts, waits
 from support.tasks import wait_for, write_files
 
 WORKER = """
@@ -95,6 +95,18 @@ def test_suspend_stops_progress_and_a_quit_resumes_exactly(task_of):
     assert task.stop().code == 0
     assert task.launch.status.checkpoint_cpu
     assert scripts.counted(task.succeed()) == (scripts.expected_total(100), list(range(100)))
+
+
+def test_no_wait_counts_a_suspension(task_of):
+    names, limit = ["Process.join", "Pipe", "run", "check_output"], 30  # starting is slow here
+    task = task_of(Path(waits.__file__).read_text(), str(limit), *names).start()
+    task.until("waiting", 120)
+    task.launch.send("suspend")
+    task.idle(limit)
+    (task.work / "go").touch()
+    task.launch.send("resume")
+    assert task.wait().kind == "success", task.stderr
+    assert json.loads(task.output()) == dict.fromkeys(names, True)
 
 
 def test_a_plain_script_gets_sigterm_on_quit(task_of):

@@ -11,7 +11,7 @@ import sys
 
 from .. import _task
 from .._wire import AUDIT_VARIABLE, AUTO_VARIABLE, LINKED_VARIABLE, REPRODUCIBLE_VARIABLE
-from . import children, evidence, finishing, gpu, offline, signals, threads, writes
+from . import children, evidence, finishing, gpu, offline, signals, threads, time_outs, writes
 
 MAIN_VARIABLE = "BOINCTASK_MAIN"
 
@@ -33,6 +33,7 @@ def install() -> None:
         shared_memory.install()
     children.install()
     signals.install()
+    time_outs.install()
     writes.install()
     offline.install()
     if is_main:

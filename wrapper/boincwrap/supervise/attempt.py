@@ -200,5 +200,7 @@ def _update_ledger(progress: Progress, setting: Setting) -> None:
 
 
 def _update_board(progress: Progress, setting: Setting) -> None:
-    progress.board[_wire.PERIOD] = setting.control.checkpoint_period
+    control = setting.control
+    progress.board[_wire.PERIOD] = control.checkpoint_period
+    progress.board[_wire.SUSPENDED] = control.clock.real_seconds(control.suspended_seconds())
     progress.board[_wire.CLOCK_OFFSET] = setting.ledger.elapsed() - time.monotonic()
