@@ -2,6 +2,8 @@
 
 import marshal
 import sys
+import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,13 +11,14 @@ import pytest
 from boincwrap import files
 from boincwrap.formats.job import Tree
 from boincwrap.store.installed import Installed
+from boincwrap.store.relocate import PLACEHOLDER
 from boincwrap_tools import app as app_file
 from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.layers import windows_paths
 from boincwrap_tools.pack.layers.groups import GroupWriter
 from boincwrap_tools.pack.layers.items import Item
-from support.tasks import write_app, write_files
+from support.tasks import wait_for, write_app, write_files
 
 
 @pytest.mark.parametrize(
@@ -44,3 +47,22 @@ def test_bytecode_has_its_lines_and_only_what_is_kept_has_columns(tmp_path):
         for path in tmp_path.glob("tree/**/*.pyc")
     }
     assert last_positions == {"plain": (2, 2, None, None), "kept": (2, 2, 0, 1)}
+
+
+def test_bytecode_from_an_early_start_is_used_only_for_the_same_source(tmp_path):
+    sources = {"first": "x = 'first'", "second": "x = 'second'", "third": b"# " + PLACEHOLDER}
+    write_files(tmp_path, sources)
+    same, rewritten = Item("a.py", tmp_path / "first"), Item("b.py", tmp_path / "first")
+    relocated = Item("c.py", tmp_path / "third")
+    writer = GroupWriter(Path(sys.executable), "3.11", True, lambda _: False)
+    with writer.starting_early([same, rewritten, relocated], tmp_path):
+        wait_for(lambda: len(list(tmp_path.glob("*.pyc"))) == 3)
+    (tmp_path / "first").write_text(f"x = 'compiled again'  # {uuid.uuid4()}")  # never cached
+    items = [same, replace(rewritten, source=tmp_path / "second"), relocated]
+    (written,) = writer.write({"test": items}).values()
+    Installed(Tree((written,)), tmp_path / "tree", cache.file).install(1, files.unpaced)
+    found = {
+        path.name[0]: marshal.loads(path.read_bytes()[16:]).co_consts[0]
+        for path in tmp_path.glob("tree/**/*.pyc")
+    }
+    assert found == {"a": "first", "b": "second"}

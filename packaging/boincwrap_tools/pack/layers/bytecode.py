@@ -1,10 +1,12 @@
 """Precompiles Python files. Without it `import torch` takes twice as long, in every process."""
 
+import contextlib
 import json
 import os
 import posixpath
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from boincwrap_tools import cache
@@ -30,19 +32,57 @@ def compile_all(
     """
     if not sources:
         return {}
-    targets = {name: scratch / f"{cache.digest(name)}.pyc" for name in sorted(sources)}
-    work = [(str(sources[name]), str(target), name) for name, target in targets.items()]
-    variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
-    result = subprocess.run(
-        [python, "-sSB", *options, "-Wignore", COMPILER],
-        input=json.dumps(work).encode(),
-        env=variables | {"PYTHONHASHSEED": "0"},  # or the order in a frozenset differs
-        capture_output=True,
-    )
-    if result.returncode:
-        reason = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    with _compiler(python, sources, scratch, options) as compiler:
+        complaint = compiler.communicate()[1].decode(errors="replace")
+    if compiler.returncode:
+        reason = complaint.strip().rpartition("\n")[2]
         raise UserError(f"the environment's Python does not run on this machine: {reason}")
-    return {name: target for name, target in targets.items() if target.exists()}
+    return _compiled(sources, scratch)
+
+
+@contextlib.contextmanager
+def compiling_meanwhile(
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...]
+) -> Iterator[dict[str, Path]]:
+    """Compile as many as can be done while the block runs. After it, the mapping holds those."""
+    done: dict[str, Path] = {}
+    if not sources:
+        yield done
+        return
+    with _compiler(python, sources, scratch, options):
+        yield done
+    done |= _compiled(sources, scratch)
+
+
+@contextlib.contextmanager
+def _compiler(
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Run the compiler for no longer than the block. It leaves no file half written."""
+    work = [(str(sources[name]), str(_target(name, scratch)), name) for name in sorted(sources)]
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("PYTHON")}
+    with tempfile.TemporaryFile(dir=scratch) as listing:
+        listing.write(json.dumps(work).encode())
+        listing.seek(0)
+        with subprocess.Popen(
+            [python, "-sSB", *options, "-Wignore", COMPILER],
+            env=variables | {"PYTHONHASHSEED": "0"},  # or the order in a frozenset differs
+            stdin=listing,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        ) as compiler:
+            try:
+                yield compiler
+            finally:
+                compiler.kill()
+
+
+def _target(name: str, scratch: Path) -> Path:
+    return scratch / f"{cache.digest(name)}.pyc"
+
+
+def _compiled(names: Iterable[str], scratch: Path) -> dict[str, Path]:
+    return {name: path for name in sorted(names) if (path := _target(name, scratch)).exists()}
 
 
 def cached_path(name: str, version: str) -> str:

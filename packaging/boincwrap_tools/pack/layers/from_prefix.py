@@ -61,24 +61,22 @@ def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
     version = install.python_version(prefix, app.platform)
     if version_tuple(version) < _OLDEST_PYTHON:
         raise app.mistake(f"the environment has Python {version}, and boincwrap needs 3.9 or later")
+    python = install.local_python(prefix, app.platform)
+    stays_whole = globs.matcher(app.environment.keep)
+    writer = GroupWriter(python, version, app.is_trial, stays_whole)
     with cache.scratch() as scratch:
         with console.working("Pruning the environment"):
             everything = survey.list_items(prefix, app.platform)
             kept = prune.prune(everything, app.environment.keep, app.environment.drop)
-            relocatable = _with_placeholder(prefix, kept, built_at, scratch)
-            stays_whole = globs.matcher(app.environment.keep)
-            owners = survey.owners(prefix, set(kept))
-            needs = {
-                path: elf.needs(item.source)
-                for path, item in kept.items()
-                if item.source and elf.is_elf(item.source)
-            }
-            glibc, warnings = _audit(needs)
-            groups = _group(prefix, relocatable, owners, spares.find(kept, needs, stays_whole))
+            with writer.starting_early(kept.values(), scratch):
+                relocatable = _with_placeholder(prefix, kept, built_at, scratch)
+                owners = survey.owners(prefix, set(kept))
+                needs = _needs(kept)
+                groups = _group(prefix, relocatable, owners, spares.find(kept, needs, stays_whole))
         if app.platform.is_windows:
             groups = _fit_for_windows(groups, app, version)
-        python = install.local_python(prefix, app.platform)
-        written = GroupWriter(python, version, app.is_trial, stays_whole).write(groups)
+        written = writer.write(groups)
+    glibc, warnings = _audit(needs)
     scripts, variables = survey.activation(prefix, app.platform)
     pruned = [path for path in everything.keys() - kept.keys() if path.endswith((".py", ".so"))]
     return Built(
@@ -130,6 +128,14 @@ def _group(prefix: Path, kept: list[Item], owners: Mapping[str, str], spare: set
         shared = f"small-packages-{zlib.crc32(package.encode()) % _SMALL_LAYERS}"
         groups.setdefault(package if has_own else shared, []).extend(group)
     return groups
+
+
+def _needs(kept: Mapping[str, Item]) -> dict[str, elf.Needs]:
+    return {
+        path: elf.needs(item.source)
+        for path, item in kept.items()
+        if item.source and elf.is_elf(item.source)
+    }
 
 
 def _audit(needs: Mapping[str, elf.Needs]) -> tuple[str, tuple[str, ...]]:

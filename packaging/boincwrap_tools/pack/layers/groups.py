@@ -1,10 +1,11 @@
 """Writes an environment's files as layers, with bytecode and without debugging symbols."""
 
+import contextlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from boincwrap.formats import globs
@@ -27,6 +28,21 @@ class GroupWriter:
     version: str
     quickly: bool
     stays_whole: Callable[[str], bool]  # tells the files that keep what only debugging needs
+    _compiled: dict[Item, Path] = field(default_factory=dict)  # by `starting_early`
+
+    @contextlib.contextmanager
+    def starting_early(self, items: Iterable[Item], scratch: Path) -> Iterator[None]:
+        """Have another core compile some of the items while the block runs.
+
+        Not for a release, whose bytes must not depend on how far that has come.
+        """
+        wanted = filter(_is_worth_compiling, items if self.quickly else ())
+        early = {item.path: item for item in wanted if not self.stays_whole(item.path)}
+        sources = {path: item.source for path, item in early.items() if item.source}
+        options = bytecode.WITHOUT_COLUMNS
+        with bytecode.compiling_meanwhile(self.python, sources, scratch, options) as done:
+            yield
+        self._compiled.update((early[path], compiled) for path, compiled in done.items())
 
     def write(self, groups: Groups) -> dict[str, Layer]:
         """Write the layers side by side, and return them in the order of their labels."""
@@ -57,7 +73,7 @@ class GroupWriter:
         def write() -> Layer:
             with cache.scratch() as scratch:
                 items = [item if item.path in whole else _strip(item, scratch) for item in group]
-                items += _compile(group, whole, self.python, self.version, scratch)
+                items += self._bytecode(group, whole, scratch)
                 return writer.write(
                     label, items, relocatable=True, quickly=self.quickly, advance=advance
                 )
@@ -69,6 +85,23 @@ class GroupWriter:
         code = writer.recipe_digest(self.quickly), cache.code_digest(*_CODE), PLACEHOLDER
         key = cache.digest(label, contents, sorted(whole), self.version, code)
         return cache.remember(Layer, key, write)
+
+    def _bytecode(self, group: list[Item], whole: set[str], scratch: Path) -> list[Item]:
+        """Compile the group's sources, except those that change when a host relocates them."""
+        sources = {
+            item.path: item.source
+            for item in filter(_is_worth_compiling, group)
+            if item.source and PLACEHOLDER not in item.source.read_bytes()
+        }
+        done = {item.path: self._compiled[item] for item in group if item in self._compiled}
+        compiled = {name: done[name] for name in sources.keys() & done.keys()}
+        kept = {name: sources[name] for name in whole & sources.keys()}
+        others = {name: sources[name] for name in sources.keys() - done.keys() - whole}
+        compiled |= bytecode.compile_all(self.python, kept, scratch)
+        compiled |= bytecode.compile_all(self.python, others, scratch, bytecode.WITHOUT_COLUMNS)
+        return [
+            Item(bytecode.cached_path(name, self.version), path) for name, path in compiled.items()
+        ]
 
 
 def _effort(group: list[Item]) -> int:
@@ -88,17 +121,5 @@ def _strip(item: Item, scratch: Path) -> Item:
     return replace(item, source=copy)
 
 
-def _compile(
-    group: list[Item], whole: set[str], python: Path, version: str, scratch: Path
-) -> list[Item]:
-    """Bytecode for the group's sources, except those that change when a host relocates them."""
-    sources = {
-        item.path: item.source
-        for item in group
-        if item.source and item.path.endswith(".py") and not _SELDOM_IMPORTED(item.path)
-        if PLACEHOLDER not in item.source.read_bytes()
-    }
-    kept = {name: sources.pop(name) for name in whole & sources.keys()}
-    compiled = bytecode.compile_all(python, kept, scratch)
-    compiled |= bytecode.compile_all(python, sources, scratch, bytecode.WITHOUT_COLUMNS)
-    return [Item(bytecode.cached_path(name, version), path) for name, path in compiled.items()]
+def _is_worth_compiling(item: Item) -> bool:
+    return item.path.endswith(".py") and not _SELDOM_IMPORTED(item.path)

@@ -18,6 +18,7 @@ from boincwrap import files
 from boincwrap.formats import layer
 from boincwrap.formats.job import Layer
 from boincwrap.formats.layer import Entry, Index, ZstdFrame
+from boincwrap.host import host
 from boincwrap.store.relocate import PLACEHOLDER
 from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
@@ -64,6 +65,7 @@ def write(
             stream.write(_END_OF_TAR)
             index, index_sha256 = Index(stream.finish(), entries).encode(_level(quickly))
             file.write(index)
+            host.start_writeback(file.fileno(), 0, file.tell())  # or a run's sync waits for it
         try:
             layer.read_index(scratch / "layer", index_sha256)
         except layer.BadLayer as error:  # better here than on every host
