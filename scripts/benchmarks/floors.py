@@ -59,7 +59,8 @@ def _phases(task, indexes, prefix, folder):
     yield "creating the files", _timed(lambda: _create(folder / "files", folders, regular))
     yield "syncing them", _timed(os.sync)
     size = sum(entry.size for entry in regular)
-    yield "writing and syncing as many bytes as one file", _timed(lambda: _pour(folder / "1", size))
+    name = "writing and syncing as many bytes as one file"
+    yield name, _timed(lambda: _write_one(folder / "one", size))
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
     paths = [f"{prefix}/{entry.path}" for entry in entries]
     yield "a `stat` of each", _timed(lambda: _each(os.lstat, paths))
@@ -117,7 +118,7 @@ def _create(root, folders, entries):
         os.close(fd)
 
 
-def _pour(path, size):
+def _write_one(path, size):
     """The disk works while we write, as it does when the launcher unpacks."""
     data = os.urandom(layer.FRAME_BYTES)
     with open(path, "wb", buffering=0) as file:

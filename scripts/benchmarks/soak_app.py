@@ -116,10 +116,15 @@ def ignored_workers():
     memory.unlink()
 
 
+def ask_a_thread(number):
+    answers = queue.Queue()
+    threading.Thread(target=lambda: answers.put(double(number))).start()
+    return answers
+
+
 def time_out():
     def in_thread(number):
-        answers = queue.Queue()
-        threading.Thread(target=lambda: answers.put(double(number))).start()
+        answers = ask_a_thread(number)
         started = time.monotonic()
         answer = answers.get()
         if time.monotonic() - started > 3:
@@ -131,8 +136,7 @@ def time_out():
 
 def caught_time_out():
     def in_thread(number):
-        answers = queue.Queue()
-        threading.Thread(target=lambda: answers.put(double(number))).start()
+        answers = ask_a_thread(number)
         try:
             return answers.get(timeout=3)
         except queue.Empty:

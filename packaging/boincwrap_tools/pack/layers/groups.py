@@ -88,17 +88,18 @@ class GroupWriter:
 
     def _bytecode(self, group: list[Item], whole: set[str], scratch: Path) -> list[Item]:
         """Compile the group's sources, except those that change when a host relocates them."""
-        sources = {
-            item.path: item.source
-            for item in filter(_is_worth_compiling, group)
-            if item.source and PLACEHOLDER not in item.source.read_bytes()
-        }
-        done = {item.path: self._compiled[item] for item in group if item in self._compiled}
-        compiled = {name: done[name] for name in sources.keys() & done.keys()}
-        kept = {name: sources[name] for name in whole & sources.keys()}
-        others = {name: sources[name] for name in sources.keys() - done.keys() - whole}
+        compiled: dict[str, Path] = {}
+        sources: dict[str, Path] = {}
+        for item in filter(_is_worth_compiling, group):
+            if not item.source or PLACEHOLDER in item.source.read_bytes():
+                continue
+            if item in self._compiled:
+                compiled[item.path] = self._compiled[item]
+            else:
+                sources[item.path] = item.source
+        kept = {name: sources.pop(name) for name in whole & sources.keys()}
         compiled |= bytecode.compile_all(self.python, kept, scratch)
-        compiled |= bytecode.compile_all(self.python, others, scratch, bytecode.WITHOUT_COLUMNS)
+        compiled |= bytecode.compile_all(self.python, sources, scratch, bytecode.WITHOUT_COLUMNS)
         return [
             Item(bytecode.cached_path(name, self.version), path) for name, path in compiled.items()
         ]

@@ -25,7 +25,7 @@ from boincwrap_tools.errors import UserError
 from boincwrap_tools.pack.layers.items import Item
 
 _RELEASE_LEVEL = 19
-_QUICK_LEVEL = -1  # below 0 zstd does no Huffman coding, which halves the time of both ways
+_QUICK_LEVEL = -1  # below 0 zstd does no Huffman coding, which is nearly twice as fast
 _PROBING_LEVEL = 1
 _HOPELESS_SHARE = 0.97  # if that level leaves this much, the data is compressed already
 LEVEL_VARIABLE = "BOINCWRAP_TEST_ZSTD_LEVEL"  # private: the tests pack gigabytes
