@@ -107,6 +107,18 @@ def test_pools_executors_subprocesses_and_threads(workshop, call, cause, words):
             "app-error",
             "exited with status 255",
         ),
+        (
+            "import atexit, os; atexit.register(os._exit, 0); exit(3)",
+            "failure",
+            "app-error",
+            "exited with status 3",
+        ),
+        (
+            "import sys; sys.excepthook = lambda *_: exit(0); 1 / 0",
+            "failure",
+            "app-error",
+            "ZeroDivisionError",
+        ),
         ("import os; os._exit(1)", "failure", "app-error", "exited with status 1"),
         ("def (", "failure", "app-error", "SyntaxError"),
         ("input()", "failure", "app-error", "EOF when reading a line"),
