@@ -37,7 +37,7 @@ class Checkpoint:
         self.resumed = self._saver.load(self._state.read)
         self._checked = self._is_located = self._finished = False
         self._created_at = _loops.places(sys._getframe(1))
-        self._saver.report(self._fraction, 1)
+        self._saver.report(self._fraction)
         if self._fraction >= 1.0:
             self._finish()
         else:
@@ -53,7 +53,7 @@ class Checkpoint:
             self._is_located = True
             self._place.watch(_loops.entered_since(self._created_at, sys._getframe(1)))
             self._listen()
-        self._pass(done, total)
+        self._pass(float(done / total) if total else 1.0)
 
     def save(self) -> None:
         """Save now. Call it only where the state is whole."""
@@ -61,13 +61,12 @@ class Checkpoint:
             self._place.refuse_if_overtaken()
             self._saver.save(self._state.write)
 
-    def _pass(self, done: float, total: float, must_save: bool = False) -> None:
-        self._saver.report(done, total)
-        self._fraction = min(float(done / total), 1.0) if total else 1.0
+    def _pass(self, fraction: float, must_save: bool = False) -> None:
+        self._fraction = self._saver.report(fraction)
         if not self._checked:
             self._checked = True
             self._state.check()
-        ending = self._fraction >= 1.0 and not self._finished
+        ending = fraction >= 1.0 and not self._finished
         if self._saver.is_due() or ending or must_save:
             self.save()
             self._saver.stop_if_asked()
@@ -107,18 +106,19 @@ def _remaining(numbers: range, done: list[int], checkpoint: Checkpoint) -> Itera
     repeats_last = bool(loop and loop.leaves_names())
     saves_at = {saver.storage.last_exit(), total - 1 if repeats_last else None}
     try:
-        for number in numbers[done[0] :]:
+        for count, number in enumerate(numbers[done[0] :], start=done[0] + 1):
             yield number
-            place.refuse_if_overtaken()
-            if not board[LISTENING]:  # another `for` has taken this iterator up
-                place.loop = loop = None
+            if Place.current is not place or not board[LISTENING]:
+                place.refuse_if_overtaken()
+                place.loop = loop = None  # another `for` has taken this iterator up
                 saver.listen()
-            done[0] += 1
-            if done[0] == total and repeats_last:
-                saver.report(1, 1)
+            done[0] = count
+            if count == total and repeats_last:
+                saver.report(1.0)
                 saver.stop_if_asked()
             else:
-                checkpoint._pass(done[0], total, must_save=done[0] in saves_at)
+                must_save = count in saves_at
+                checkpoint._pass(count / total, must_save)
     except GeneratorExit:
         if os.getpid() == pid and Place.current is place:
             if loop and not repeats_last and loop.is_at_plain_break(sys._getframe()):

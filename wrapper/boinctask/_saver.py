@@ -8,13 +8,25 @@ import os
 import signal
 import sys
 import threading
+from time import monotonic
 from typing import Any
 
 from . import _storage, _task
 from ._files.keeper import Keeper
 from ._storage import ReadPayload, Storage, WritePayload
 from ._task import board, elapsed, progress
-from ._wire import FRACTION, LISTENING, LOOPS, PERIOD, POSITION, STOP, Grant, Saved, Stopped
+from ._wire import (
+    CLOCK_OFFSET,
+    FRACTION,
+    LISTENING,
+    LOOPS,
+    PERIOD,
+    POSITION,
+    STOP,
+    Grant,
+    Saved,
+    Stopped,
+)
 
 _RUN_PER_SAVE = 49  # seconds of work for each second of saving: 2% of the time
 
@@ -65,6 +77,7 @@ class Saver:
         self.storage = Storage(folder, task, key or str(self._number), self._keeper)
         # Nobody knows how many loops will come, so a later one has only what is left of the bar.
         self._bar_start = board[FRACTION] if self._number and board[FRACTION] > 0 else 0.0
+        self._bar_left = 1.0 - self._bar_start
         self._fraction = 0.0
         self._is_finished = False
         self._saved_at = elapsed()
@@ -84,19 +97,23 @@ class Saver:
         self._saved_at = elapsed()
         return resumed
 
-    def report(self, done: float, total: float) -> None:
-        """Report how far this loop has come."""
-        fraction = float(done / total) if total else 1.0
-        progress(self._bar_start + (1 - self._bar_start) * fraction, 1)
-        self._fraction = min(fraction, 1.0)
-        board[POSITION] = self._number + self._fraction
+    # The next two run at every iteration, so they avoid calls, even of `min` and `max`.
+
+    def report(self, fraction: float) -> float:
+        """Report the part of this loop that is done. Return it, but no more than 1."""
+        progress(self._bar_start + self._bar_left * fraction, 1.0)
+        self._fraction = fraction = 1.0 if fraction > 1.0 else fraction
+        board[POSITION] = self._number + fraction
+        return fraction
 
     def is_due(self) -> bool:
         """Tell at a safe point whether it is time to save, or the task has been asked to stop."""
         if self._keeper:
             self._keeper.passed_safe_point()
-        interval = max(board[PERIOD], self._least_interval)
-        return bool(board[STOP]) or elapsed() - self._saved_at >= interval
+        if board[STOP]:
+            return True
+        unsaved = monotonic() + board[CLOCK_OFFSET] - self._saved_at
+        return unsaved >= board[PERIOD] and unsaved >= self._least_interval
 
     def save(self, write_payload: WritePayload) -> None:
         if _stopped[0] is _task.grant:

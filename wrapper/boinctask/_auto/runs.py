@@ -147,7 +147,7 @@ class Run:
         figures.take_up(restored[_FIGURES])
         found, self._settings, seconds, self._bar.shown = restored[_OURS]
         self._began = _task.elapsed() - seconds
-        self._get_saver().report(self._bar.shown, 1)
+        self._get_saver().report(self._bar.shown)
         return found  # type: ignore[no-any-return]
 
     def arrive(self) -> None:
@@ -176,7 +176,7 @@ class Run:
             return
         saver, loops = self._get_saver(), loop.driver.stack[self._depth :]
         if shown := self._bar.advance(loop, len(loops) == 2, self._seconds()):
-            saver.report(shown, 1)
+            saver.report(shown)
         if self._survey and (loop is self.loop or monotonic() >= loop.site.next_try):
             stops = route.stops_to(loops)
             if not stops:

@@ -77,7 +77,7 @@ class Fit:
     def _begin_epoch(self, original: Callable[[Any], None], fetcher: Any) -> None:
         self._replay.begin()
         if self._has_feedback and self._has_trained:
-            self._checkpoint._pass(self._progress(), 1)
+            self._checkpoint._pass(self._progress())
         earlier = self._epochs._combined_loader._iterator
         original(fetcher)
         self._has_new_iterator = self._epochs._combined_loader._iterator is not earlier
@@ -86,7 +86,7 @@ class Fit:
 
     def _train_batch(self, original: Callable[[Any], None], fetcher: Any) -> None:
         if self._has_trained and not self._has_feedback:
-            self._checkpoint._pass(self._progress(), 1)
+            self._checkpoint._pass(self._progress())
         self._has_trained = True
         if self._has_feedback is not None:
             original(fetcher)
@@ -99,7 +99,7 @@ class Fit:
 
     def _end(self, original: Callable[[], None]) -> None:
         """Save before the `on_train_end` hooks, since a later launch runs them again."""
-        self._checkpoint._pass(1, 1)
+        self._checkpoint._pass(1.0)
         original()
 
     def _tear_down(self, original: Callable[[], None]) -> None:
