@@ -4,12 +4,12 @@ The *grant* is fixed at start and travels in a variable. The *board* is a few nu
 file, cheap enough to touch at every step. *Events* go up a pipe, which works on a full disk.
 """
 
-from __future__ import annotations
+# Annotations are not postponed here, since NamedTuple would compile each one in every process.
 
 import json
 import mmap
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Union, get_args
+from typing import Any, NamedTuple, Optional, Union, get_args, get_origin
 
 GRANT_VARIABLE = "BOINCTASK_GRANT"
 CPU_COUNT_VARIABLE = "PYTHON_CPU_COUNT"  # Python obeys it from 3.13, and the bootstrap before that
@@ -45,7 +45,7 @@ class Grant(NamedTuple):
         return json.dumps(self._asdict())
 
     @classmethod
-    def decode(cls, text: str) -> Grant:
+    def decode(cls, text: str) -> "Grant":
         return cls(**json.loads(text))
 
 
@@ -64,7 +64,7 @@ SUSPENDED = 10  # the seconds for which this launch has been suspended
 BOARD_BYTES = 11 * 8
 
 
-def open_board(path: str) -> memoryview[float]:
+def open_board(path: str) -> "memoryview[float]":
     with open(path, "r+b") as file:
         return memoryview(mmap.mmap(file.fileno(), BOARD_BYTES)).cast("d")
 
@@ -191,8 +191,7 @@ Event = Union[
 ]
 
 _KINDS = {kind.__name__: kind for kind in get_args(Event) if kind is not Dump}
-_SCALARS = {"int": int, "float": (int, float), "str": str, "bool": bool}
-_RECORDS = {"Error": Error, "Frame": Frame}
+_SCALARS: dict[type, Any] = {int: int, float: (int, float), str: str, bool: bool}
 _MARK = b"\x1e"
 _PIECE_BYTES = 4000  # a pipe keeps writes of up to 4096 bytes whole
 _MAX_EVENT_BYTES = 1 << 18
@@ -239,7 +238,7 @@ class Decoder:
             if event is not None:
                 yield event
 
-    def _join(self, piece: bytes) -> Event | None:
+    def _join(self, piece: bytes) -> Optional[Event]:
         sender, _, body = piece.partition(b" ")
         text = self._partial.pop(sender, b"") + body[1:]
         if body.startswith(b"+"):
@@ -257,18 +256,14 @@ class Decoder:
 
 def _build(record: Any, fields: list[Any]) -> Any:
     record(*fields)  # checks their number
-    hints = (
-        getattr(hint, "__forward_arg__", hint)
-        for hint in getattr(record, "__annotations__", {}).values()
-    )
-    return record(*map(_checked, hints, fields))
+    return record(*map(_checked, getattr(record, "__annotations__", {}).values(), fields))
 
 
-def _checked(hint: str, value: Any) -> Any:
-    if hint in _RECORDS:
-        return _build(_RECORDS[hint], value)
-    if hint.startswith("tuple["):
-        return tuple(_checked(hint[len("tuple[") : -len(", ...]")], item) for item in value)
-    if not isinstance(value, _SCALARS[hint]):  # type: ignore[arg-type]
-        raise TypeError(hint)
+def _checked(kind: Any, value: Any) -> Any:
+    if kind in (Error, Frame):
+        return _build(kind, value)
+    if get_origin(kind) is tuple:
+        return tuple(_checked(get_args(kind)[0], item) for item in value)
+    if not isinstance(value, _SCALARS[kind]):
+        raise TypeError(kind)
     return value
