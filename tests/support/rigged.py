@@ -7,8 +7,11 @@ fault inside the launcher that nothing outside could cause at the right moment.
 import sys
 import time
 
-from boincwrap import launcher
-from boincwrap.clock import Clock
+from boincwrap import quick_imports
+
+quick_imports.install()
+from boincwrap import launcher  # noqa: E402
+from boincwrap.clock import Clock  # noqa: E402
 
 
 class HastyClock(Clock):

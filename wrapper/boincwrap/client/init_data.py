@@ -141,8 +141,10 @@ def _without(block: bytes, data: bytes) -> bytes:
 
 
 def _values(tag: str, data: bytes) -> list[bytes]:
-    name = tag.encode()
-    return [value.strip() for value in re.findall(rb"<%s>(.*?)</%s>" % (name, name), data)]
+    """List what stands between the tag and its end, wherever both are on one line."""
+    opening, closing = f"<{tag}>".encode(), f"</{tag}>".encode()
+    parts = (rest.partition(closing) for rest in data.split(opening)[1:])
+    return [value.strip() for value, is_closed, _ in parts if is_closed and b"\n" not in value]
 
 
 def _convert(value: bytes, default: object) -> object:

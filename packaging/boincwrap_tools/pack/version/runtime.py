@@ -9,7 +9,7 @@ from pathlib import Path
 
 import boinctask
 import boincwrap
-from boincwrap import archives, files
+from boincwrap import archives, files, quick_imports
 from boincwrap.formats import layout
 from boincwrap_tools import cache
 from boincwrap_tools.app_version import AppFile
@@ -20,7 +20,7 @@ from boincwrap_tools.pack.sources.request import Request
 from boincwrap_tools.pack.sources.spec import Spec
 from boincwrap_tools.platforms import LINUX, WINDOWS, Platform
 
-_VERSION = "3.11"
+_VERSION = "{}.{}".format(*quick_imports.PYTHON)
 _SPEC = Spec(
     Path(__file__).with_name("the launcher's Python"),
     (f"python={_VERSION}",),
@@ -39,9 +39,20 @@ _UNUSED = re.compile(
     r"(site-packages|test|idlelib|tkinter|turtle|lib2to3|distutils|ensurepip|unittest|pydoc|asyncio"
     r"|email|http|xml|multiprocessing|concurrent|sqlite3|venv|wsgiref|curses|dbm|logging|msilib"
     r"|zoneinfo|tomllib|html|config-|_sysconfig|_pydecimal|_pyio|doctest|mailbox|pdb|argparse"
-    r"|optparse|pickletools|imaplib|smtp|nntplib|ssl|statistics|configparser|urllib/request)"
+    r"|optparse|pickletools|imaplib|smtp|nntplib|ssl|statistics|configparser|urllib/request"
+    r"|__p?hello|_aix|_osx|aifc|antigravity|asynchat|asyncore|bdb|cProfile|cgi|chunk|cmd|codeop|colorsys"
+    r"|compileall|crypt|decimal|fileinput|fractions|ftplib|imghdr|mailcap|mimetypes|modulefinder"
+    r"|netrc|plistlib|poplib|profile|pstats|pyclbr|rlcompleter|shelve|sndhdr|socketserver|sunau"
+    r"|tabnanny|telnetlib|timeit|uuid|wave|webbrowser|xdrlib|zipapp|ctypes/macholib|json/tool"
+    r"|importlib/(metadata|resources|readers|simple))"
     r"|boinctask/_(auto|frameworks|graph)/"  # only the app's Python runs these
     r"|.*/(tests?|cffi)\b|.*(backend_cffi|_ps(aix|bsd|osx|sunos))"
+)
+# Every launch imports these, and inflating them would be a tenth of its imports' time.
+_ALWAYS_IMPORTED = re.compile(
+    r"(collections|ctypes|json|re)/"
+    r"|(_weakrefset|contextlib|copy|copyreg|dataclasses|enum|fnmatch|functools|hashlib|heapq"
+    r"|operator|pathlib|queue|reprlib|shlex|signal|threading|types|typing|warnings|weakref)\."
 )
 _WINDOWS_LIBRARIES = re.compile(
     r"(?i)python(3|311)\.dll|vcruntime140(_1)?\.dll|zlib\.dll"
@@ -93,24 +104,22 @@ def _assemble(platform: Platform, scratch: Path, own_packages: list[Path]) -> _R
     site = library / "site-packages"
     compiler = install.local_python(prefix, platform)
 
-    def compiled(
-        root: Path, *folders: Path, options: tuple[str, ...] = bytecode.LEAN
-    ) -> dict[str, Path]:
+    def compiled(root: Path, *folders: Path) -> dict[str, Path]:
         found = {p.relative_to(root).as_posix(): p for each in folders for p in each.rglob("*.py")}
         used = {name: path for name, path in found.items() if not _UNUSED.match(name)}
-        made = bytecode.compile_all(compiler, used, scratch, options)
+        made = bytecode.compile_all(compiler, used, scratch, bytecode.LEAN)
         return {f"{name}c": path for name, path in made.items()}
 
-    # Ours keep their docstrings: for a class without one, `dataclass` makes one up at each start.
-    own: dict[str, Path] = {}
+    seldom = compiled(library, library)
+    always = {name: seldom.pop(name) for name in list(seldom) if _ALWAYS_IMPORTED.match(name)}
     for each in own_packages:
-        own |= compiled(each.parent, each, options=(*bytecode.WITHOUT_COLUMNS, "-O"))
+        always |= compiled(each.parent, each)
     # A package with an extension module cannot be imported from a zip.
     loose = compiled(site, *(site / name for name in _packages(platform)))
     binaries = _windows_binaries if platform.is_windows else _linux_binaries
     contents = {
-        "stdlib.zip": _zip(compiled(library, library)),
-        "launcher.zip": _zip(own, zipfile.ZIP_STORED),  # every launch reads most of it
+        "stdlib.zip": _zip(seldom),
+        "launcher.zip": _zip(always, zipfile.ZIP_STORED),
         **{f"site/{name}": path.read_bytes() for name, path in loose.items()},
         **dict(binaries(prefix, library)),
     }
