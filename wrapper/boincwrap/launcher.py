@@ -72,9 +72,10 @@ def _see_through(phases: Phases, client: Connection, report: Reporter, leaving: 
     while not phases.ledger.state.delivered:
         try:
             client.open()
-            phases.prepare()
-            with laid_out.syncing(phases.task):
-                phases.run_steps()
+            with host.standing_by():
+                phases.prepare()
+                with laid_out.syncing(phases.task):
+                    phases.run_steps()
             phases.deliver()
         except FreshStart:
             continue

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import gc
 import os
 import time
 from collections.abc import Iterator
@@ -55,8 +54,6 @@ class Phases:
             else:
                 self._kind.renew_files(self._control.pace)
             self._kind.drop_unpacked_inputs()
-        gc.collect()  # which also empties the free lists that pin the layer indexes' memory
-        host.return_freed_memory()
         ledger.prepared(self._control.running_time() - started)
 
     def run_steps(self) -> None:

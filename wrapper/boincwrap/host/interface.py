@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -90,6 +91,7 @@ class Host(Protocol):
     KILL_STATUSES: tuple[int, ...]  # exit codes that a kill leaves, where it shows as no signal
     IGNORES_CASE: bool  # in the names of files
     HAS_LINKS: bool  # any account can make symbolic links, and the client counts them as empty
+    RESTORES_APP_FILES: bool  # the main program does, if a power cut has damaged the slot's
     WRITE_FLAGS: int  # for os.open, to create a file and write bytes to it
 
     # The disk.
@@ -100,6 +102,9 @@ class Host(Protocol):
 
     def is_real_folder(self, found: os.stat_result, /) -> bool:
         """Tell a folder from everything else, links to folders included."""
+
+    def statuses(self, root: Path, paths: Iterable[str], /) -> Iterator[os.stat_result | None]:
+        """Yield what `lstat` says of each of many paths below `root`, or None where it fails."""
 
     def make_link(self, target: str, path: Path, /) -> None:
         """Make a symbolic link, or raise OSError."""
@@ -162,6 +167,9 @@ class Host(Protocol):
         """Make that shared memory as the client does, for the fake client."""
 
     # The app's processes.
+
+    def standing_by(self) -> AbstractContextManager[None]:
+        """Get ready for a `start` within the block, so that it takes less time."""
 
     def start(self, command: Command, output: int, on_exit: OnExit, /) -> ProcessTree:
         """Start a command, with stdout and stderr on `output`. Raise OSError if it cannot run."""

@@ -71,12 +71,9 @@ class Installed:
 
     def changed(self, stamps: dict[str, int]) -> set[str]:
         """Find the files that have been touched since they were stamped, or are missing."""
-        root = str(self.folder)
-        return {
-            path
-            for path, stamp in stamps.items()
-            if seal.stamp(seal.status(f"{root}/{path}")) != stamp or stamp == seal.MISSING
-        }
+        now = map(seal.stamp, host.statuses(self.folder, stamps))
+        pairs = zip(stamps.items(), now, strict=True)
+        return {path for (path, then), stamp in pairs if stamp != then or then == seal.MISSING}
 
     def clear(self, stamps: dict[str, int], touched: set[str], pace: Pace) -> set[str]:
         """Find the touched files that are as they should be, and give them new `stamps`.
@@ -170,11 +167,11 @@ class Installed:
     def _unpack(
         self, threads: int, pace: Pace, offers: Mapping[str, str]
     ) -> tuple[dict[str, int], Linked]:
-        root, written = str(self.folder), [e for e in self._entries if e.path not in offers]
+        written = [entry for entry in self._entries if entry.path not in offers]
         try:
             unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
             self._finish(written, pace)
-            linked = {path: found for path in offers if (found := seal.status(f"{root}/{path}"))}
+            linked = seal.statuses(self.folder, offers)
             stamps = {path: seal.stamp(linked.get(path)) for path in offers}
             stamps |= self._stamps_of(written)
             self.seal.write(stamps)
@@ -208,13 +205,13 @@ class Installed:
         regular = [entry.path for entry in written if entry.kind not in (LINK, FOLDER)]
         if self.read_only:
             for path in regular:
-                os.chmod(self.folder / path, os.stat(self.folder / path).st_mode & 0o555)
+                file = f"{self.folder}/{path}"
+                os.chmod(file, os.stat(file).st_mode & 0o555)
         if not self.is_small:
             host.sync_tree(self.folder, regular, pace)
 
     def _stamps_of(self, entries: list[Entry]) -> dict[str, int]:
-        root = str(self.folder)
-        return {entry.path: seal.stamp(seal.status(f"{root}/{entry.path}")) for entry in entries}
+        return seal.stamps_now(self.folder, [entry.path for entry in entries])
 
 
 def _despite_removals(write: Callable[[], T]) -> T:

@@ -6,6 +6,7 @@ A stamp is made of the file's size and times, so one `stat` tells whether anythi
 import json
 import os
 import stat
+from collections.abc import Collection
 from pathlib import Path
 
 from boincwrap import files
@@ -54,6 +55,17 @@ class Seal:
     def remove(self) -> None:
         self._file.unlink(missing_ok=True)
         host.sync_folder(self._folder.parent)
+
+
+def statuses(folder: Path, paths: Collection[str]) -> dict[str, os.stat_result]:
+    """Look at those of a tree's files that are there."""
+    found = zip(paths, host.statuses(folder, paths), strict=True)
+    return {path: each for path, each in found if each}
+
+
+def stamps_now(folder: Path, paths: Collection[str]) -> dict[str, int]:
+    """Stamp these files of a tree as they are at this moment."""
+    return dict(zip(paths, map(stamp, host.statuses(folder, paths)), strict=True))
 
 
 def missing(stamps: dict[str, int]) -> set[str]:

@@ -36,8 +36,8 @@ class Relative:
             self._stamps = self._seal.read() or {}
         self._sound = {
             path: found
-            for path, stamp in self._stamps.items()
-            if (found := seal.status(f"{self._root}/{path}")) and seal.stamp(found) == stamp
+            for path, found in seal.statuses(folder, self._stamps).items()
+            if seal.stamp(found) == self._stamps[path]
         }
 
     def offer(self, entry: Entry, read_only: bool) -> str | None:

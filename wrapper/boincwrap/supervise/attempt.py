@@ -4,6 +4,7 @@ The loop has one wait. It lasts a second at most, and a message from the client 
 """
 
 import contextlib
+import gc
 import time
 from collections.abc import Callable
 
@@ -79,6 +80,7 @@ class _Attempt:
             for daemon in self._setting.daemons:
                 daemon.resume()  # the last step may have ended in a suspension
             self._send(Plain.STARTED)
+            _shrink()
             while self._ending is None:
                 self._send(self._next_event())
         finally:
@@ -192,6 +194,12 @@ class _Attempt:
         # A script that we killed while it saved may have left half of its own checkpoint file.
         was_cut_short = ending.was_asked_to_stop and ending.status is None
         self._send(self.observer.last_look(may_have_checkpointed=not was_cut_short))
+
+
+def _shrink() -> None:
+    """Give back the memory that the preparation took. Now the script need not wait for that."""
+    gc.collect()  # which also empties the free lists that pin the layer indexes' memory
+    host.return_freed_memory()
 
 
 def _update_ledger(progress: Progress, setting: Setting) -> None:

@@ -16,6 +16,7 @@ from boincwrap.host import host
 from boincwrap.task.context import Task
 
 _SETUP_COMPLETE = "boinc_setup_complete"  # while it exists, a newer client lays out nothing
+_START_SECONDS = 1
 
 
 @contextlib.contextmanager
@@ -23,14 +24,20 @@ def syncing(task: Task) -> Iterator[None]:
     """Make them durable while the block runs, so that the script's start does not wait for it."""
     has_ended = threading.Event()
 
-    def sync() -> None:
-        for path in _paths(task):
+    def sync(paths: Iterator[str]) -> None:
+        for path in paths:
             if has_ended.is_set():
                 return
             with contextlib.suppress(OSError):
                 host.sync_tree(task.slot, [path])
 
-    thread = threading.Thread(target=sync, daemon=True)
+    def sync_all() -> None:
+        sync(_work_units_files(task))
+        if host.RESTORES_APP_FILES:  # so these can wait, and not compete with the script's start
+            has_ended.wait(_START_SECONDS)
+        sync(_app_files(task))
+
+    thread = threading.Thread(target=sync_all, daemon=True)
     with contextlib.suppress(RuntimeError):  # at the process limit, leave it to the kernel
         thread.start()
     try:
@@ -63,11 +70,13 @@ def _link_names(task: Task) -> list[str]:
     return [each.name for each in task.job.inputs] + [each.name for each in task.job.outputs]
 
 
-def _paths(task: Task) -> Iterator[str]:
-    """Yield the links first, since the main program can restore the rest."""
+def _work_units_files(task: Task) -> Iterator[str]:
     for name in (*_link_names(task), str(layout.JOB), layout.STOCK_JOB):
         if (task.slot / name).is_file():
             yield name
+
+
+def _app_files(task: Task) -> Iterator[str]:
     for folder in (layout.LAYERS, layout.RUNTIME):
         for path, found in files.walk(task.slot / folder):
             if stat.S_ISREG(found.st_mode):

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ _MOST_SINGLE_SYNCS = 100
 
 IGNORES_CASE = False
 HAS_LINKS = True
+RESTORES_APP_FILES = True
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT
 
 unlink = os.unlink
@@ -32,6 +33,23 @@ def space(path: Path) -> Space:
 
 def is_real_folder(found: os.stat_result) -> bool:
     return stat.S_ISDIR(found.st_mode)
+
+
+def statuses(root: Path, paths: Iterable[str]) -> Iterator[os.stat_result | None]:
+    """Look the paths up from the open folder, so that the kernel walks its path only once."""
+    try:
+        folder = os.open(root, os.O_PATH)
+    except FileNotFoundError:
+        yield from (None for _ in paths)
+        return
+    try:
+        for path in paths:
+            try:
+                yield os.lstat(path, dir_fd=folder)
+            except OSError:
+                yield None
+    finally:
+        os.close(folder)
 
 
 def patiently(operation: Callable[..., object], *paths: Any) -> None:

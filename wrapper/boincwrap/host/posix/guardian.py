@@ -3,8 +3,8 @@
 It is a subreaper, so no descendant escapes by `setsid` or by losing its parent. It runs as a
 process of its own and imports nothing of ours, which keeps it small.
 
-It reads one marshalled command from stdin. It writes the app's pid, or minus the errno and the path
-at fault, and then "pid status" for each process that it collects.
+It writes READY, and reads one marshalled command from stdin. It writes the app's pid, or minus the
+errno and the path at fault, and then "pid status" for each process that it collects.
 """
 
 import _signal as signal  # type: ignore[import-not-found]  # `signal` loads much else
@@ -14,7 +14,9 @@ import os
 import select
 import sys
 import time
+from _collections_abc import Callable  # and so does `collections`
 
+READY = b"ready\n"
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.02
@@ -76,7 +78,7 @@ def _is_tracker(pid: int) -> bool:
     return b".resource_tracker import main" in read_file(f"/proc/{pid}/cmdline")
 
 
-def main(tracker_seconds: float) -> None:
+def main(clear_shared_memory: Callable[[str], None]) -> None:
     os.setsid()  # away from the client's process group, and any terminal
     _close_inherited_files()
     adopt_orphans()
@@ -86,14 +88,20 @@ def main(tracker_seconds: float) -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
-        app = _start(*marshal.load(sys.stdin.buffer))
+        os.write(1, READY)
+        tracker_seconds, shm_record, output, command = marshal.load(sys.stdin.buffer)
+    except (BrokenPipeError, EOFError):
+        return  # the launcher has died, or has no use for us
+    try:
+        app = _start(output, *command)
         while 0 not in select.select([0, woken], [], [])[0]:
             os.read(woken, 4096)
             _collect(app)
-    except (BrokenPipeError, EOFError):
+    except BrokenPipeError:
         pass  # the launcher has died
     finally:
         end_descendants(tracker_seconds)
+        clear_shared_memory(shm_record)
 
 
 def _close_inherited_files() -> None:
@@ -102,6 +110,7 @@ def _close_inherited_files() -> None:
 
 
 def _start(
+    output: str,
     command: list[str],
     variables: dict[str, str],
     folder: str,
@@ -109,10 +118,11 @@ def _start(
     cores: set[int] | None,
     *paths: str,
 ) -> int:
-    failure, fail = os.pipe()
     try:
+        os.dup2(os.open(output, os.O_WRONLY), 2)
+        failure, fail = os.pipe()
         pid = os.fork()
-    except OSError as error:  # at the process limit
+    except OSError as error:  # at the limit of processes or files
         os.write(1, b"-%d\n" % (error.errno or 1))
         sys.exit()
     if pid == 0:

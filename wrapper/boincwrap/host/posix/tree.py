@@ -2,34 +2,18 @@
 
 import contextlib
 import functools
-import marshal
 import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from typing import ClassVar
 
 from boinctask import _shm
 from boincwrap.host.interface import Command, Member, OnExit, ProcessTree
 from boincwrap.host.memory import Meter
-from boincwrap.host.posix import guardian, proc
+from boincwrap.host.posix import guardian, guardians, pipes, proc
 from boincwrap.host.posix.pinning import Pinning
 
-# It loads the two files without their packages, which would double its size.
-_GUARDIAN = """\
-import sys
-_, tracker_seconds, record, *folders = sys.argv
-sys.path += folders
-import _shm, guardian
-try:
-    guardian.main(float(tracker_seconds))
-finally:
-    _shm.clear(record)
-"""
-_PATIENCE_SECONDS = 10
-_POLL_SECONDS = 0.005
 _TRACKER_SECONDS = 5
 _SAMPLES_PER_REVIEW = 10
 
@@ -41,8 +25,6 @@ def start(command: Command, output: int, on_exit: OnExit) -> ProcessTree:
 
 
 class _Tree:
-    _guardians: ClassVar[set[int]] = set()
-
     def __init__(self, command: Command, output: int, on_exit: OnExit) -> None:
         self.cpu_seconds = 0.0
         self._stop_signal = signal.SIGTSTP if command.use_tstp else signal.SIGSTOP
@@ -58,53 +40,32 @@ class _Tree:
         self._has_ended = False
         if self._record:
             _shm.begin(self._record)
-        self._spawn_guardian(output)
+        self._guardian = guardians.take(output)
         self._listener = threading.Thread(target=self._listen, args=[on_exit], daemon=True)
         self._pinning.join(self._pids)
         try:
-            self.pid = self._start(command)
+            self.pid = self._start(command, output)
             self._listener.start()
         except BaseException:
             self.end()
             raise
 
-    def _spawn_guardian(self, output: int) -> None:
-        """Start the guardian. Importing `subprocess` for it would make the launcher larger."""
-        folders = (os.path.dirname(module.__file__ or "") for module in (guardian, _shm))
-        arguments = [str(self._tracker_seconds), self._record, *folders]
-        stdin, orders = os.pipe()
-        reports, stdout = os.pipe()
-        self._orders, self._reports = os.fdopen(orders, "wb"), os.fdopen(reports, "rb")
-        standard_files = enumerate((stdin, stdout, output))
-        try:
-            self._guardian = os.posix_spawn(
-                sys.executable,
-                [sys.executable, "-ISBXutf8", "-c", _GUARDIAN, *arguments],
-                os.environ,
-                file_actions=[(os.POSIX_SPAWN_DUP2, fd, number) for number, fd in standard_files],
-            )
-        finally:
-            os.close(stdin)
-            os.close(stdout)
-        self._guardians.add(self._guardian)
-
-    def _start(self, command: Command) -> int:
+    def _start(self, command: Command, output: int) -> int:
         variables = command.variables
         if command.has_bootstrap:
             variables = variables | {_shm.RECORD_VARIABLE: self._record}
         program = command.words, variables, str(command.directory)
         redirections = command.stdin, command.stdout, command.stderr
-        marshal.dump((*program, command.priority, self._pinning.cores, *redirections), self._orders)
-        self._orders.flush()
-        number, _, path = self._reports.readline().rstrip().partition(b" ")
-        pid = int(number or 0)
-        if pid < 0:
-            raise OSError(-pid, os.strerror(-pid), os.fsdecode(path))
-        return pid
+        return self._guardian.start(
+            self._tracker_seconds,
+            self._record,
+            pipes.pipe_address(output),
+            (*program, command.priority, self._pinning.cores, *redirections),
+        )
 
     def _listen(self, on_exit: OnExit) -> None:
         app_ended = False
-        for line in self._reports:
+        for line in self._guardian.reports:
             pid, status = map(int, line.split())
             app_ended |= pid == self.pid
             on_exit(pid, status)
@@ -116,7 +77,7 @@ class _Tree:
         if not newest or newest != self._newest_pid:
             self._discover()
         # Parents come first, so a child that is collected meanwhile is not counted twice.
-        own = proc.process(self._guardian)
+        own = proc.process(self._guardian.pid)
         found = {pid: each for pid in self._members if (each := self._member(pid))}
         used = sum(each.cpu_seconds for each in (own, *found.values()) if each)
         self.cpu_seconds = max(self.cpu_seconds, used)
@@ -170,21 +131,17 @@ class _Tree:
         self._has_ended = True
         self._pinning.leave(self._pids)
         before = _collected_cpu()
-        with contextlib.suppress(BrokenPipeError):
-            self._orders.close()
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._guardian, signal.SIGCONT)
-        status = _collect(self._guardian)
+        status = self._guardian.dismiss()
         if status is None:
             return  # one is stuck in a driver; the guardian stays with it
-        self._guardians.discard(self._guardian)
         if status:  # the guardian was killed, and its work falls to us
-            guardian.end_descendants(self._tracker_seconds, spared=frozenset(self._guardians))
+            others = frozenset(guardians.Guardian.living)
+            guardian.end_descendants(self._tracker_seconds, spared=others)
             _shm.clear(self._record)
         self.cpu_seconds = max(self.cpu_seconds, _collected_cpu() - before)
         if self._listener.is_alive():
             self._listener.join()
-        self._reports.close()
+        self._guardian.reports.close()
 
     def _pids(self) -> list[int]:
         return [pid for pid in self._members if self._member(pid)]
@@ -203,7 +160,7 @@ class _Tree:
         pids = proc.pids()
         self._outsiders &= pids
         self._members = {pid: each for pid, each in self._members.items() if pid in pids}
-        for pid in sorted(pids - self._outsiders - self._members.keys() - {self._guardian}):
+        for pid in sorted(pids - self._outsiders - self._members.keys() - {self._guardian.pid}):
             self._place(pid)
 
     def _place(self, pid: int) -> None:
@@ -212,7 +169,7 @@ class _Tree:
         if not found:
             return
         parent = found.parent
-        ours = parent == self._guardian
+        ours = parent == self._guardian.pid
         if parent and not ours and parent not in self._members and parent not in self._outsiders:
             self._place(parent)
         if ours or parent in self._members:
@@ -236,20 +193,6 @@ def _send(pid: int, started: float, number: int) -> None:
     if (found := proc.process(pid)) and found.started == started:
         with contextlib.suppress(OSError):
             os.kill(pid, number)
-
-
-def _collect(pid: int) -> int | None:
-    """Wait for a child and return its status, or None if it takes too long."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            collected, status = os.waitpid(pid, os.WNOHANG)
-        except ChildProcessError:
-            return 0  # the launcher was started with SIGCHLD ignored
-        if collected:
-            return status
-        time.sleep(_POLL_SECONDS)
-    return None
 
 
 def _collected_cpu() -> float:

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ _MAX_PATH = 259
 
 IGNORES_CASE = True
 HAS_LINKS = False
+RESTORES_APP_FILES = False
 WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_BINARY
 
 
@@ -76,6 +77,14 @@ def unlink(path: Path | str) -> None:
 
 def make_link(target: str, path: Path) -> None:
     raise OSError(f"{path.name} is a symbolic link, which Windows hosts cannot make")
+
+
+def statuses(root: Path, paths: Iterable[str]) -> Iterator[os.stat_result | None]:
+    for path in paths:
+        try:
+            yield os.lstat(f"{root}/{path}")
+        except OSError:
+            yield None
 
 
 def patiently(operation: Callable[..., object], *paths: Any) -> None:

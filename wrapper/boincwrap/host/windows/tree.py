@@ -30,6 +30,11 @@ _POLL_SECONDS = 0.02
 _SCHEDULER_SECONDS = 5  # for so long its answer stands, as asking is slow
 
 
+def standing_by() -> contextlib.AbstractContextManager[None]:
+    """Do nothing, since a Job Object takes no time to make."""
+    return contextlib.nullcontext()
+
+
 def start(command: Command, output: int, on_exit: OnExit) -> ProcessTree:
     return _Tree(command, output, on_exit)
 
