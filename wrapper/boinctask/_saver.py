@@ -14,7 +14,7 @@ from typing import Any
 from . import _storage, _task
 from ._files.keeper import Keeper
 from ._storage import ReadPayload, Storage, WritePayload
-from ._task import board, elapsed, progress
+from ._task import board, elapsed
 from ._wire import (
     CLOCK_OFFSET,
     FRACTION,
@@ -101,7 +101,11 @@ class Saver:
 
     def report(self, fraction: float) -> float:
         """Report the part of this loop that is done. Return it, but no more than 1."""
-        progress(self._bar_start + self._bar_left * fraction, 1.0)
+        shown = self._bar_start + self._bar_left * fraction
+        if 0.0 <= shown <= 1.0:
+            board[FRACTION] = shown
+        else:
+            _task.report_out_of_range(shown)
         self._fraction = fraction = 1.0 if fraction > 1.0 else fraction
         board[POSITION] = self._number + fraction
         return fraction

@@ -68,9 +68,14 @@ def progress(done: float, total: float) -> None:
     if 0.0 <= fraction <= 1.0:
         board[_wire.FRACTION] = fraction
     else:
-        note_once(_wire.PROGRESS_OUT_OF_RANGE)
-        board[_wire.FRACTION] = 1.0 if fraction > 1.0 else 0.0
-        alive()
+        report_out_of_range(fraction)
+
+
+def report_out_of_range(fraction: float) -> None:
+    """Report the nearest fraction that can be shown, and note the script's mistake."""
+    note_once(_wire.PROGRESS_OUT_OF_RANGE)
+    board[_wire.FRACTION] = 1.0 if fraction > 1.0 else 0.0
+    alive()
 
 
 def alive() -> None:

@@ -260,10 +260,10 @@ def _build(record: Any, fields: list[Any]) -> Any:
 
 
 def _checked(kind: Any, value: Any) -> Any:
-    if kind in (Error, Frame):
-        return _build(kind, value)
+    if kind in _SCALARS:
+        if not isinstance(value, _SCALARS[kind]):
+            raise TypeError(kind)
+        return value
     if get_origin(kind) is tuple:
         return tuple(_checked(get_args(kind)[0], item) for item in value)
-    if not isinstance(value, _SCALARS[kind]):
-        raise TypeError(kind)
-    return value
+    return _build(kind, value)

@@ -34,6 +34,7 @@ def install(journal: Journal) -> None:
     def watch(module: Any) -> None:
         for name in ("is_due", "save", "load", "finish"):
             around(module.Saver, name)(getattr(pacer, name))
+        around(module.Saver, "report")(pacer.progress)
 
     after_import("boinctask._saver", watch)
 
@@ -66,11 +67,12 @@ class _Pacer:
                 if path == self._plan.progress_file:
                     self._progress_written_at = time.monotonic()
 
-    def progress(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        original(*args, **kwargs)
+    def progress(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
         if self._is_main():
             self._note_progress(_task.board[FRACTION])
             self._count(REPORT)
+        return result
 
     def is_due(self, original: Callable[[Any], bool], saver: Any) -> bool:
         if self._must_digest:
