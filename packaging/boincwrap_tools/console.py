@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -40,6 +39,9 @@ def meanwhile(work: Callable[[], T]) -> Iterator[Future[T]]:
 
 @contextlib.contextmanager
 def _progress_bar(label: str) -> Iterator[Update]:
+    # Slow to load, and a command that finds its work in the cache shows no bar.
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     with Progress(*columns, TimeElapsedColumn(), console=messages) as bar:
         task = bar.add_task(label, total=None)

@@ -1,19 +1,21 @@
-"""What a Linux binary needs, and a way to strip one without binutils."""
+"""What a Linux binary needs, and a way to strip one without binutils.
+
+pyelftools is imported at first use. It is slow to load, and `run` seldom reads a binary.
+"""
+
+from __future__ import annotations
 
 import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from elftools.common.exceptions import ELFError
-from elftools.common.utils import struct_parse
-from elftools.elf.dynamic import DynamicSection
-from elftools.elf.elffile import ELFFile
-from elftools.elf.gnuversions import GNUVerNeedSection
-from elftools.elf.sections import Section, StringTableSection
+from typing import TYPE_CHECKING, Any
 
 from boincwrap.formats.job import version_tuple
+
+if TYPE_CHECKING:
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.sections import Section
 
 _EXECUTABLE = 1  # PF_X
 _LOADED = 2  # SHF_ALLOC
@@ -47,6 +49,11 @@ def is_elf(path: Path) -> bool:
 
 def needs(path: Path) -> Needs:
     """Read what the binary needs. One that cannot be parsed needs nothing."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.dynamic import DynamicSection
+    from elftools.elf.elffile import ELFFile
+    from elftools.elf.gnuversions import GNUVerNeedSection
+
     libraries: list[str] = []
     versions: list[str] = []
     runpath: list[str] = []
@@ -83,8 +90,10 @@ def needs(path: Path) -> Needs:
 
 def _sections(binary: ELFFile) -> list[Section]:
     """The sections, by their headers alone. `iter_sections` also parses their large hash tables."""
+    from elftools.elf.sections import Section, StringTableSection
+
     offsets = (binary["e_shoff"] + n * binary["e_shentsize"] for n in range(binary.num_sections()))
-    headers = [struct_parse(binary.structs.Elf_Shdr, binary.stream, each) for each in offsets]
+    headers = [_parse(binary.structs.Elf_Shdr, binary, each) for each in offsets]
     names = binary.get_section(binary.get_shstrndx()) if headers else None
     if not isinstance(names, StringTableSection):
         return []
@@ -94,7 +103,13 @@ def _sections(binary: ELFFile) -> list[Section]:
 def _segments(binary: ELFFile) -> list[Any]:
     """The segments' headers. `iter_segments` also goes through the sections."""
     offsets = (binary["e_phoff"] + n * binary["e_phentsize"] for n in range(binary.num_segments()))
-    return [struct_parse(binary.structs.Elf_Phdr, binary.stream, each) for each in offsets]
+    return [_parse(binary.structs.Elf_Phdr, binary, each) for each in offsets]
+
+
+def _parse(layout: Any, binary: ELFFile, offset: int) -> Any:
+    from elftools.common.utils import struct_parse
+
+    return struct_parse(layout, binary.stream, offset)
 
 
 def without_symbols(path: Path) -> bytearray | None:
@@ -102,6 +117,9 @@ def without_symbols(path: Path) -> bytearray | None:
 
     Nothing that is loaded moves, and the section table stays, so one can still link against it.
     """
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
     with open(path, "rb") as file:
         try:
             binary = ELFFile(file)

@@ -2,7 +2,6 @@
 
 import ast
 import csv
-import importlib.metadata
 import json
 import os
 import posixpath
@@ -131,6 +130,8 @@ def has_torch_without_cuda(found: Mapping[str, Item]) -> bool:
 
 def console_scripts(found: Mapping[str, Item]) -> dict[str, str]:
     """What each command's name stands for: a function, or else the path of a Python script."""
+    import importlib.metadata  # slow to load, and needed only for a new environment
+
     scripts = {}
     for path, item in found.items():
         if item.source and re.fullmatch(r"(bin|Scripts)/[^/]+", path):
