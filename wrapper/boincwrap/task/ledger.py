@@ -16,7 +16,7 @@ from boincwrap.task.context import Task
 from boincwrap.task.curves import Curves
 
 _ALMOST_DONE = 0.999  # the client is told 1 only once the outputs are delivered
-_SLOT_WALK_SHARE = 0.0005  # of the time may go into measuring the slot
+_SLOT_WALK_SHARE = 0.00025  # of the time may go into measuring the slot
 _MOST_NOTES, _LONGEST_NOTE = 12, 300
 
 # Where a script reports no progress, a checkpoint after this long a run stands for getting further.
