@@ -1,17 +1,21 @@
-"""The least that each phase of a start can take: its library or system calls alone, on one core."""
+"""The least that each phase of a start can take: its library or system calls alone, on one core.
+
+Only the disk's own floor has several writers, so that no number of cores could beat it.
+"""
 
 import hashlib
+import mmap
 import os
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import zstandard
 
 from benchmarks import Row
 from boincwrap.formats import layer, layout
-from boincwrap.host import host
 from boincwrap.store import provider, unpack
 from support.tasks import ROOT
 
@@ -25,6 +29,7 @@ hashlib.sha256(data)
 print(time.perf_counter() - started)
 """
 ROUNDS = 3
+WRITERS = 4
 
 
 def rows(task, folder):
@@ -38,8 +43,9 @@ def rows(task, folder):
     }
     rounds = [dict(_phases(task, indexes, prefix, folder / str(n))) for n in range(ROUNDS)]
     for name in rounds[0]:
-        seconds = statistics.median(each[name] for each in rounds)
-        yield Row(f"floor: {name}", "", f"{seconds:.3f} s", "", "", True)
+        times = [each[name] for each in rounds]
+        middle, spread = statistics.median(times), f"{min(times):.3f} to {max(times):.3f} s"
+        yield Row(f"floor: {name}", "", f"{middle:.3f} s", spread, "", True)
 
 
 def _phases(task, indexes, prefix, folder):
@@ -59,8 +65,7 @@ def _phases(task, indexes, prefix, folder):
     yield "creating the files", _timed(lambda: _create(folder / "files", folders, regular))
     yield "syncing them", _timed(os.sync)
     size = sum(entry.size for entry in regular)
-    name = "writing and syncing as many bytes as one file"
-    yield name, _timed(lambda: _write_one(folder / "one", size))
+    yield "the disk alone, for as many bytes", _timed(lambda: _write_directly(folder, size))
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
     paths = [f"{prefix}/{entry.path}" for entry in entries]
     yield "a `stat` of each", _timed(lambda: _each(os.lstat, paths))
@@ -118,13 +123,22 @@ def _create(root, folders, entries):
         os.close(fd)
 
 
-def _write_one(path, size):
-    """The disk works while we write, as it does when the launcher unpacks."""
-    data = os.urandom(layer.FRAME_BYTES)
-    with open(path, "wb", buffering=0) as file:
-        for start in range(0, size, len(data)):
-            host.start_writeback(file.fileno(), start, file.write(data))
-        os.fsync(file.fileno())
+def _write_directly(folder, size):
+    """Write a few large files side by side, past the page cache, and sync them."""
+    data = mmap.mmap(-1, layer.FRAME_BYTES)  # aligned, as direct writes must be
+    data.write(os.urandom(layer.FRAME_BYTES))
+    writes = size // WRITERS // len(data)
+
+    def write(number):
+        fd = os.open(folder / f"direct{number}", os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+        os.posix_fallocate(fd, 0, writes * len(data))
+        for _ in range(writes):
+            os.write(fd, data)
+        os.fsync(fd)
+        os.close(fd)
+
+    with ThreadPoolExecutor(WRITERS) as pool:
+        list(pool.map(write, range(WRITERS)))
 
 
 def _link(prefix, root, folders, entries):
