@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -22,6 +23,10 @@ def pytest_collection_modifyitems(items):
         return folders.index(name) if name in folders and not is_unit else len(folders)
 
     items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through every test and module again
 
 
 @pytest.fixture(scope="session")

@@ -54,14 +54,14 @@ def test_the_launchers_imports_read_no_module_twice_and_compile_no_unused_method
         import boincwrap.launcher
         modules = [code for code in read if len(code) > 500]
         print(len(modules) > 50, len(modules) - len(set(modules)), len(compiled))
-        print(*{"inspect", "platform", "urllib.parse"} & sys.modules.keys())
+        print(*{"inspect", "urllib.parse"} & sys.modules.keys())
     """)
     assert found == ["True", "0", "0"]
 
 
 def test_dataclasses_and_the_modules_left_out_work_as_ever(launchers_python):
     found = launchers_python("""
-        import dataclasses, inspect, platform, urllib.parse
+        import dataclasses, inspect, urllib.parse
 
         @dataclasses.dataclass(frozen=True)
         class Point:
@@ -75,9 +75,9 @@ def test_dataclasses_and_the_modules_left_out_work_as_ever(launchers_python):
             point.name = 2
         except dataclasses.FrozenInstanceError:
             print("frozen")
-        print(inspect.isclass(Point), platform.system(), urllib.parse.quote("a b"))
+        print(inspect.isclass(Point), urllib.parse.quote("a b"))
     """)
-    assert " ".join(found) == "True False 1 Point(name=1, self=[2]) frozen True Linux a%20b"
+    assert " ".join(found) == "True False 1 Point(name=1, self=[2]) frozen True a%20b"
 
 
 def test_each_module_of_the_launcher_finds_what_it_imports_later(launchers_python):

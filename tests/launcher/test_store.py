@@ -146,6 +146,15 @@ def test_files_that_were_changed_or_deleted_are_repaired(workshop, project):
     assert task.summary.notes[0].startswith("repaired 4 of the environment's files")
 
 
+def test_a_tree_that_was_deleted_from_under_its_seal_is_repaired(workshop, project):
+    workshop.task(WHERE, project=project).succeed()
+    shutil.rmtree(environments(project)[0])
+    task = workshop.task(WHERE, project=project)
+    task.succeed()
+    assert task.summary.notes[0].startswith("repaired ")
+    assert task.summary.retries == {}
+
+
 def test_a_file_that_goes_in_mid_run_is_repaired_each_time(workshop, project):
     script = "import shutil, sys\nopen('runs', 'a').write('x')\nif len(open('runs').read()) < 3:\n"
     script += f"    shutil.rmtree(sys.prefix + '/{stub.SITE}/library')\nimport library\n"

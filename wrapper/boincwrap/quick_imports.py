@@ -1,4 +1,4 @@
-"""Spares the standard library work that would take half of the launcher's imports.
+"""Spares the standard library work that would be over a third of the launcher's imports.
 
 It reaches into private parts of the Python version that `pack` ships with the launcher. Any other
 version is left alone.
@@ -18,10 +18,9 @@ def install() -> None:
     """Call it before anything else is imported."""
     if sys.version_info[:2] == PYTHON:
         _read_each_module_once(zipimport)
-        # Each would load a large module, for a docstring, for `as_uri`, and to tell PyPy apart.
+        # Each would load a large module, one to make up docstrings and the other for `as_uri`.
         _import("dataclasses", without="inspect", signature=lambda cls: "")
         _import("pathlib", without="urllib.parse", quote_from_bytes=None)
-        _import("zstandard", without="platform", python_implementation=lambda: "CPython")
         _compile_methods_on_first_use(sys.modules["dataclasses"])
 
 

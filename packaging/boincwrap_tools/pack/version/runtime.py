@@ -52,7 +52,7 @@ _UNUSED = re.compile(
 _ALWAYS_IMPORTED = re.compile(
     r"(collections|ctypes|json|re)/"
     r"|(_weakrefset|contextlib|copy|copyreg|dataclasses|enum|fnmatch|functools|hashlib|heapq"
-    r"|operator|pathlib|queue|reprlib|shlex|signal|threading|types|typing|warnings|weakref)\."
+    r"|operator|pathlib|platform|queue|reprlib|shlex|signal|threading|types|typing|weakref)\."
 )
 _WINDOWS_LIBRARIES = re.compile(
     r"(?i)python(3|311)\.dll|vcruntime140(_1)?\.dll|zlib\.dll"
