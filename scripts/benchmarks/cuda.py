@@ -55,5 +55,7 @@ def conda_packed(folder):
     prefix = prefixes.installed(folder / "prefix", "python=3.11")
     pins = AppLock(ROOT / "app").get("environment-wheels.yml linux-64 cuda").pip
     command = [uv.find_uv_bin(), "pip", "install", "-q", "--python", prefix / "bin/python"]
+    # uv would link files that are alike, and conda-pack writes a damaged archive of such links.
+    command += ["--link-mode", "copy"]
     subprocess.run([*command, *(f"{name}=={pin}" for name, pin in pins.items())], check=True)
     return prefixes.conda_packed(prefix, folder / "env.tar.gz", "-j2")

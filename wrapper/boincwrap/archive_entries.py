@@ -209,7 +209,7 @@ def _decompressed(
 
 def _tar_entries(archive: Path) -> Iterator[ArchiveEntry]:
     with open(archive, "rb") as raw, contextlib.closing(_decompressed(raw)) as stream:
-        source = _TarSource(stream)
+        source, last = _TarSource(stream), tarfile.TarInfo()
         with tarfile.TarFile(fileobj=source) as opened:
             while info := opened.next():
                 vars(opened)["members"].clear()  # or tarfile would keep every header
@@ -222,11 +222,21 @@ def _tar_entries(archive: Path) -> Iterator[ArchiveEntry]:
                 yield ArchiveEntry(info.name, mode, info.size, link, _tar_chunks(opened, info))
                 if not info.isreg() and opened.offset > source.tell():
                     source.seek(opened.offset)  # past content that is not unpacked
-                source.allowance = min(source.allowance, spare)
+                source.allowance, last = min(source.allowance, spare), info
         if any(source.last_block):  # tarfile takes a header that it cannot read for the end
-            raise BadArchive("one of its headers is damaged")
+            raise BadArchive(_damage_after(last))
         while padding := stream.read(CHUNK_BYTES):  # the checksum is at a stream's very end
             yield ArchiveEntry("", 0, len(padding))
+
+
+def _damage_after(last: tarfile.TarInfo) -> str:
+    """Say why the header that follows this entry cannot be read."""
+    if last.islnk() and last.size:
+        return (
+            f"data follows its hard link {last.name!r}. conda-pack writes that for files which uv "
+            "has linked, so install them with UV_LINK_MODE=copy"
+        )
+    return "one of its headers is damaged"
 
 
 def _tar_chunks(opened: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:

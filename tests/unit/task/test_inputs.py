@@ -123,6 +123,13 @@ def test_nonsense_in_a_header_is_bad_input(work, kind):
     assert not os.listdir(work)
 
 
+def test_data_after_a_hard_link_is_put_down_to_conda_pack(work):
+    link = entry("copy", b"text", type=tarfile.LNKTYPE, linkname="f")
+    detail = refusal(work, tarred(entry("f", b"text"), link, entry("later")))
+    assert "hard link 'copy'" in detail
+    assert "UV_LINK_MODE=copy" in detail
+
+
 MANY = {
     "zip": [zipped(dict.fromkeys(map(str, range(21)), ""))],
     "files": [tarred(entry("f") * 21)],
