@@ -168,8 +168,8 @@ def quarantine(name):
     return f"""
 import contextlib, os
 from boincwrap.store import unpack
-def write(piece, reader, folder, write=unpack._write):
-    write(piece, reader, folder)
+def write(piece, reader, folder, writeback, write=unpack._write):
+    write(piece, reader, folder, writeback)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(folder + "/{name}")
 unpack._write = write

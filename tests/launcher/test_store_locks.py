@@ -13,13 +13,13 @@ GATED = """
 import os
 from boincwrap.store import unpack
 write = unpack._write
-def wait_and_write(piece, reader, folder):
+def wait_and_write(piece, reader, folder, writeback):
     if "bwstore" in folder:
         with open("frames", "a") as frames:
             print(piece.layer.name, piece.position, file=frames)
         while os.path.exists("gate"):
             time.sleep(0.01)
-    write(piece, reader, folder)
+    write(piece, reader, folder, writeback)
 unpack._write = wait_and_write
 """
 

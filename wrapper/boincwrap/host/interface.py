@@ -121,6 +121,9 @@ class Host(Protocol):
     def start_writeback(self, fd: int, offset: int, length: int, /) -> None:
         """Let the disk start on these bytes, so that little is left for a later sync."""
 
+    def drop_from_cache(self, path: str, offset: int, length: int, /) -> None:
+        """Wait for the writeback of these bytes, and free their memory. Raise if it has failed."""
+
     def sync_folder(self, path: Path, /) -> None:
         """Make a folder's list of names durable."""
 

@@ -24,8 +24,8 @@ from boincwrap.formats.layer import (
 )
 from boincwrap.host import host
 from boincwrap.store import relocate, sharing
+from boincwrap.store.writeback import Writeback
 
-_EAGER_WRITEBACK_BYTES = 1 << 18
 _LINKS_AT_A_TIME = 1000
 
 
@@ -109,8 +109,8 @@ def unpack(
     cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
     for entry in cut.values():
         os.close(_create(entry, root))
-    reader = _Reader(pieces)
-    jobs = [functools.partial(_write, piece, reader, root) for piece in _mixed(pieces)]
+    reader, writeback = _Reader(pieces), Writeback(sum(entry.size for entry in entries))
+    jobs = [functools.partial(_write, piece, reader, root, writeback) for piece in _mixed(pieces)]
     links = list(offers.items())
     for start in range(0, len(links), _LINKS_AT_A_TIME):
         jobs.append(functools.partial(_link, links[start : start + _LINKS_AT_A_TIME], root))
@@ -168,7 +168,7 @@ def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
         yield pieces.pop(0 if len(pieces) % 2 else -1)
 
 
-def _write(piece: _Piece, reader: _Reader, folder: str) -> None:
+def _write(piece: _Piece, reader: _Reader, folder: str, writeback: Writeback) -> None:
     data = reader.read(piece)
     for entry in piece.entries:
         start = entry.offset - piece.offset
@@ -180,8 +180,7 @@ def _write(piece: _Piece, reader: _Reader, folder: str) -> None:
             written = 0
             while written < len(part):
                 written += os.write(fd, part[written:])
-            if written >= _EAGER_WRITEBACK_BYTES:
-                host.start_writeback(fd, skipped, written)
+            writeback.wrote(f"{folder}/{entry.path}", fd, skipped, written)
         finally:
             os.close(fd)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +12,8 @@ from typing import Any
 from boincwrap.host.interface import Space
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_SYNC_FILE_RANGE_WRITE = 2
+_SYNC_FILE_RANGE_WAIT_BEFORE, _SYNC_FILE_RANGE_WRITE = 1, 2
+_LOST_WRITE = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 _MAX_PATH_BYTES = 4095
 _MOST_SINGLE_SYNCS = 100
 
@@ -66,8 +68,24 @@ def path_fault(path: str) -> str | None:
 
 def start_writeback(fd: int, offset: int, length: int) -> None:
     """Let the disk work while we decompress, so that little is left for the final sync."""
-    span = ctypes.c_int64(offset), ctypes.c_int64(length)
-    _libc.sync_file_range(fd, *span, _SYNC_FILE_RANGE_WRITE)
+    _sync_range(fd, offset, length, _SYNC_FILE_RANGE_WRITE)
+
+
+def drop_from_cache(path: str, offset: int, length: int) -> None:
+    def drop(fd: int) -> None:
+        # The kernel reports a lost write only once, so a later fsync would not hear of it.
+        if (number := _sync_range(fd, offset, length, _SYNC_FILE_RANGE_WAIT_BEFORE)) in _LOST_WRITE:
+            raise OSError(number, os.strerror(number), path)
+        with contextlib.suppress(OSError):  # it is only advice
+            os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
+
+    _with_fd(Path(path), drop)
+
+
+def _sync_range(fd: int, offset: int, length: int, flags: int) -> int:
+    """Call `sync_file_range`, and return its errno or 0."""
+    has_failed = _libc.sync_file_range(fd, ctypes.c_int64(offset), ctypes.c_int64(length), flags)
+    return ctypes.get_errno() if has_failed else 0
 
 
 def sync_folder(path: Path) -> None:

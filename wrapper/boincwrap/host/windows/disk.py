@@ -112,6 +112,10 @@ def start_writeback(fd: int, offset: int, length: int) -> None:
     """Do nothing: Windows's lazy writer starts within a second by itself."""
 
 
+def drop_from_cache(path: str, offset: int, length: int) -> None:
+    """Leave it to Windows, which takes no such advice."""
+
+
 def sync_folder(path: Path) -> None:
     """Do nothing: NTFS journals its folders."""
 
