@@ -73,6 +73,10 @@ class Catalog:
         if self._read_record(entry) != fields:
             files.write(self.root / f"{entry}.json", json.dumps(fields).encode())
 
+    def lists(self, entry: str, layers: Collection[str]) -> bool:
+        """Tell whether an entry's record names just these layers."""
+        return self._layers(entry) == set(layers)
+
     def claim(self, entry: str, slot: Path) -> None:
         """Keep an entry for the task in this slot.
 

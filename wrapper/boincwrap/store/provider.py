@@ -175,7 +175,8 @@ class Provider:
 
     def _carry_out(self, plan: _Plan, linked: Linked, pace: Pace) -> None:
         each, catalog = plan.target, Catalog(plan.target.folder.parent)
-        catalog.record(each.folder.name, each.layer_files)
+        if not catalog.lists(each.folder.name, [layer.name for layer in each.tree.layers]):
+            catalog.record(each.folder.name, each.layer_files)
         if plan.stamps is None:
             linked.update(each.install(self._threads, pace, plan.offers))
         elif plan.damaged:
