@@ -1,6 +1,6 @@
 """The least that each phase of a start can take: its library or system calls alone, on one core.
 
-Only the disk's own floor has several writers, so that no number of cores could beat it.
+Only the disk's two floors have several writers, so that more cores could not beat them.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ import zstandard
 from benchmarks import Row
 from boincwrap.formats import layer, layout
 from boincwrap.store import provider, unpack
+from boincwrap.store.writeback import Writeback
 from support.tasks import ROOT
 
 # Hides the CPU's SHA extensions from OpenSSL, which hashes for Python.
@@ -66,6 +67,8 @@ def _phases(task, indexes, prefix, folder):
     yield "syncing them", _timed(os.sync)
     size = sum(entry.size for entry in regular)
     yield "the disk alone, for as many bytes", _timed(lambda: _write_directly(folder, size))
+    name = "creating and syncing the files side by side"
+    yield name, _timed(lambda: _create_side_by_side(folder / "side", folders, regular))
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
     paths = [f"{prefix}/{entry.path}" for entry in entries]
     yield "a `stat` of each", _timed(lambda: _each(os.lstat, paths))
@@ -115,11 +118,26 @@ def _make_folders(root, folders):
 
 def _create(root, folders, entries):
     _make_folders(root, folders)
+    _fill(root, entries, lambda *_: None)
+
+
+def _create_side_by_side(root, folders, entries):
+    """Keep the disk busy from the start, as the launcher does, but with nothing to decompress."""
+    _make_folders(root, folders)
+    writeback = Writeback(sum(entry.size for entry in entries))
+    shares = [entries[number::WRITERS] for number in range(WRITERS)]
+    with ThreadPoolExecutor(WRITERS) as pool:
+        list(pool.map(lambda share: _fill(root, share, writeback.wrote), shares))
+    os.sync()
+
+
+def _fill(root, entries, wrote):
     data = memoryview(os.urandom(1 << 20) * 8)
     for entry in entries:
-        fd = os.open(f"{root}/{entry.path}", os.O_WRONLY | os.O_CREAT)
+        path = f"{root}/{entry.path}"
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT)
         for start in range(0, entry.size, len(data)):
-            os.write(fd, data[: entry.size - start])
+            wrote(path, fd, start, os.write(fd, data[: entry.size - start]))
         os.close(fd)
 
 
