@@ -67,6 +67,8 @@ def _phases(task, indexes, prefix, folder):
     yield "syncing them", _timed(os.sync)
     size = sum(entry.size for entry in regular)
     yield "the disk alone, for as many bytes", _timed(lambda: _write_directly(folder, size))
+    _each(os.unlink, list(folder.glob("direct*")))  # to make room
+    os.sync()
     name = "creating and syncing the files side by side"
     yield name, _timed(lambda: _create_side_by_side(folder / "side", folders, regular))
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
