@@ -88,15 +88,12 @@ class Connection:
         """Listen and report until we close. Return False if the client has gone before that."""
         tick = silent_ticks = 0
         time_of_day = time.time()
-        if segment:
-            orders = Channel(segment, channels.CONTROL)
-            heartbeats = Channel(segment, channels.HEARTBEAT)
         while not self._is_closing:
             is_status_tick = tick % _TICKS_PER_STATUS == 0
             if segment:
-                if message := orders.receive():
-                    self._obey(message)
-                silent_ticks = silent_ticks + 1 if heartbeats.receive() is None else 0
+                self._obey(Channel(segment, channels.CONTROL).receive() or "")
+                heartbeat = Channel(segment, channels.HEARTBEAT).receive()
+                silent_ticks = silent_ticks + 1 if heartbeat is None else 0
             if is_status_tick and self._client_has_gone(silent_ticks):
                 self.control.request_stop()
                 return False  # the next client's messages are not for us
