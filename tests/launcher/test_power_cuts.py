@@ -1,6 +1,5 @@
 """Data that had not reached the disk is lost, or the slot's files cannot be run."""
 
-import contextlib
 import os
 import subprocess
 
@@ -9,7 +8,6 @@ import pytest
 from boincwrap.formats import layout
 from boincwrap_tools.standalone.slot import Slot
 from support import scripts
-from support.power import Ext4
 from support.tasks import processes_in
 
 PYTHON = layout.RUNTIME / "bin/python"
@@ -20,12 +18,6 @@ DAMAGE = {
     "cut": lambda data: data[: len(data) // 2],
     "zeroed": lambda data: bytes(len(data)),
 }
-
-
-@pytest.fixture
-def disk(tmp_path):
-    with contextlib.closing(Ext4(tmp_path / "disk")) as made:
-        yield made
 
 
 def kill(task):

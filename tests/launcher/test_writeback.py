@@ -19,12 +19,6 @@ from support.power import Ext4
 CONTENT = bytes(range(251)) * (80 * MB // 251)
 
 
-@pytest.fixture
-def disk(tmp_path):
-    with contextlib.closing(Ext4(tmp_path / "disk")) as made:
-        yield made
-
-
 def share_in_memory(path):
     with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         pages = (ctypes.c_ubyte * -(-len(mapped) // mmap.PAGESIZE))()
