@@ -4,11 +4,12 @@ Its tasks are those of a CPU app with that environment, so the launcher does not
 """
 
 import subprocess
+import time
 from unittest import mock
 
 import uv
 
-from benchmarks import floors, starts
+from benchmarks import Row, floors, starts
 from benchmarks.starts import disk_use, faster, median, our_task, share, stock_task
 from boincwrap import files
 from boincwrap_tools import app as app_file
@@ -19,17 +20,20 @@ from support.tasks import ROOT, Workshop, write_app
 
 ROUNDS = 3
 TASKS = 4
+IMPORT = "import torch; " + starts.FIRST_LINE
 
 
 def measure(folder):
     built = environment.build(app_file.load(ROOT / "app", "cuda"))
     archive, workshop, rounds = conda_packed(folder), Workshop(folder, None), []
     app = write_app(folder / "app", starts.FIRST_LINE)
+    importer = write_app(folder / "importer", IMPORT)
     with mock.patch.object(environment, "build", return_value=built):
         for number in range(ROUNDS):
             workshop.project = folder / f"project{number}"
-            stock = stock_task(archive, folder / f"stock{number}")
-            rounds.append([stock, our_task(workshop, app), our_task(workshop, app)])
+            slot = folder / f"stock{number}"
+            stock = [stock_task(archive, slot), stock_import(slot)]
+            rounds.append([*stock, *(our_task(workshop, each) for each in (app, app, importer))])
         unused = workshop.task_of(app)
         tasks = [workshop.task("import torch\n" + scripts.SLEEPER).start() for _ in range(TASKS)]
     for task in tasks:
@@ -38,16 +42,24 @@ def measure(folder):
     for task in tasks:
         task.stop("abort")
 
-    stock, first, later = map(median, zip(*rounds, strict=True))
+    stock, stock_torch, first, later, our_torch = map(median, zip(*rounds, strict=True))
     whole = archive.stat().st_size
     yield share("download", whole, sum(e.download_bytes() for e in tasks[0].slot.version.files))
     yield faster("first task on a host", stock, first, 6)
     yield faster("later tasks", stock, later, 0)
+    name = "the first `import torch` after that"
+    yield Row(name, f"{stock_torch.seconds:.1f} s", f"{our_torch.seconds:.1f} s", "", "", True)
     stock_disk = whole + TASKS * disk_use(folder / "stock0")
     yield share("disk for four tasks at once, with the downloads", stock_disk, our_disk, 0.2)
     for number in range(ROUNDS):
         files.remove(folder / f"stock{number}")  # to make room
     yield from floors.rows(unused, folder / "floors")
+
+
+def stock_import(slot):
+    started = time.time()
+    subprocess.run(["bin/python", "-c", IMPORT], cwd=slot, check=True)
+    return starts.Start(float((slot / "out").read_text()) - started, 0, 0)
 
 
 def conda_packed(folder):

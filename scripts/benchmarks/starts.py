@@ -39,6 +39,7 @@ def downloads(version):
 def stock_task(archive, slot):
     slot.mkdir()
     os.sync()
+    _bring_into_cache([archive])
     before, started = _written(), time.time()
     script = 'cp "$0" env.tar.gz && tar xf env.tar.gz && bin/python bin/conda-unpack'
     script += ' && bin/python -c "$1"'
@@ -53,6 +54,7 @@ def our_task(workshop, version, variables=None):
     for each in copies:
         (task.folder / each.logical_name).unlink()
     os.sync()
+    _bring_into_cache(task.slot.project / each.source.name for each in task.slot.version.files)
     before, started = _written(), time.time()
     for each in copies:
         each.copy_to(task.folder / each.logical_name)
@@ -94,6 +96,14 @@ def share(name, baseline, ours, most=None):
         f"at most {most:.0%}" if most else "",
         not most or ours <= most * baseline,
     )
+
+
+def _bring_into_cache(downloads):
+    """Read the files, as the client does to verify them. Some hosts evict idle pages in seconds."""
+    for path in downloads:
+        with open(path, "rb") as file:
+            while file.read(MB):
+                pass
 
 
 def _written():
