@@ -129,6 +129,7 @@ def test_what_the_loop_has_made_keeps_its_aliases_across_the_state(launch):
 
 
 @pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.large
 def test_a_chain_that_is_too_long_for_pickle(launch, is_new):
     def lengthen(link):
         for number in range(20_000):
@@ -408,6 +409,7 @@ def test_torch(launch):
 
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.large
 def test_saving_makes_no_second_copy(launch, library):
     ones = pytest.importorskip(library).ones
     resource = pytest.importorskip("resource")

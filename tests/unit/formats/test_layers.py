@@ -72,6 +72,7 @@ def test_standard_tools_open_a_layer(tmp_path, contents):
     assert os.readlink(tmp_path / "out/link") == "dé"
 
 
+@pytest.mark.large
 def test_memory_does_not_grow_with_a_file(tmp_path):
     written = write(tmp_path, {"big": bytes(200 << 20) + PLACEHOLDER + b"\0"})
     tracemalloc.start()

@@ -196,6 +196,7 @@ def combined(text, generator):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.large
 def test_shapes_in_combination(seed):
     generator = random.Random(seed)
     for _ in range(100):
@@ -350,6 +351,7 @@ def test_with_no_evidence_nobody_is_blamed():
     ],
     ids=lambda piece: repr(piece[:20]),
 )
+@pytest.mark.large
 def test_time_is_linear_on_hostile_text(piece):
     def seconds(size):
         text = traceback("RuntimeError: CUDA out of memory ")[:-1] + piece * (size // len(piece))
