@@ -92,9 +92,8 @@ def test_the_reference_app_trains(wine, tmp_path):
 def test_the_tools_work_there(wine, tmp_path):
     # Wine cannot verify a conda channel's certificate, so the lock and the packages come from here.
     pack(write_app(tmp_path / "app", SHORT_APP, environment=SMALL), tmp_path / "here")
-    variables = {
-        "RATTLER_CACHE_DIR": windows_path(platformdirs.user_cache_path("rattler") / "cache")
-    }
+    usual = platformdirs.user_cache_path("rattler") / "cache"
+    variables = {"RATTLER_CACHE_DIR": windows_path(os.environ.get("RATTLER_CACHE_DIR", usual))}
     if "SSL_CERT_FILE" in os.environ:
         variables["SSL_CERT_FILE"] = windows_path(os.environ["SSL_CERT_FILE"])
     for command in (
