@@ -175,6 +175,7 @@ class Provider:
 
     def _carry_out(self, plan: _Plan, linked: Linked, pace: Pace) -> None:
         each, catalog = plan.target, Catalog(plan.target.folder.parent)
+        # A record has the layers' physical names. Those rarely differ, so spare reading the links.
         if not catalog.lists(each.folder.name, [layer.name for layer in each.tree.layers]):
             catalog.record(each.folder.name, each.layer_files)
         if plan.stamps is None:
