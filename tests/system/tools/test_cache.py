@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
@@ -168,11 +169,13 @@ def test_a_helper_python_is_not_replaced_under_its_user(use_empty_cache, tmp_pat
     ids=["error", "warning"],
 )
 def test_an_import_that_failed_is_tried_again(boincwrap, tmp_path, script, complaint):
-    (tmp_path / "elsewhere").mkdir()
-    app = write_app(tmp_path / "app", script, run={"env": {"PYTHONPATH": f"{tmp_path}/elsewhere"}})
+    # The cache can outlive the temporary folder, and would recall an earlier run's success.
+    elsewhere = tmp_path / str(uuid.uuid4())
+    elsewhere.mkdir()
+    app = write_app(tmp_path / "app", script, run={"env": {"PYTHONPATH": str(elsewhere)}})
     command = "pack", app, "--out", tmp_path / "out"
     assert complaint in boincwrap(*command).stderr
-    (tmp_path / "elsewhere/needy.py").touch()
+    (elsewhere / "needy.py").touch()
     mended = boincwrap(*command)
     assert (mended.returncode, "needy" in mended.stderr) == (0, False)
     assert "Trying" not in boincwrap(*command).stderr  # a success is remembered
