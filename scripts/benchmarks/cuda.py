@@ -59,7 +59,7 @@ def measure(folder):
 def stock_import(slot):
     started = time.time()
     subprocess.run(["bin/python", "-c", IMPORT], cwd=slot, check=True)
-    return starts.Start(float((slot / "out").read_text()) - started, 0, 0)
+    return starts.Start(starts.first_line_at(slot) - started, 0, 0)
 
 
 def conda_packed(folder):

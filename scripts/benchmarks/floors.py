@@ -4,6 +4,7 @@ Only the disk's two floors have several writers, so that more cores could not be
 """
 
 import hashlib
+import json
 import mmap
 import os
 import statistics
@@ -15,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import zstandard
 
 from benchmarks import Row
+from boincwrap import files
 from boincwrap.formats import layer, layout
 from boincwrap.store import provider, unpack
 from boincwrap.store.writeback import Writeback
@@ -74,6 +76,11 @@ def _phases(task, indexes, prefix, folder):
     yield "linking them instead", _timed(lambda: _link(prefix, folder / "links", folders, regular))
     paths = [f"{prefix}/{entry.path}" for entry in entries]
     yield "a `stat` of each", _timed(lambda: _each(os.lstat, paths))
+    yield "reading the indexes", _timed(lambda: _each(_read_index, indexes))
+    seal = prefix.with_suffix(".seal")
+    yield "reading one seal and writing two", _timed(lambda: _copy_twice(seal, folder))
+    name = "unpacking the files that hold the path"
+    yield name, _timed(lambda: _unpack_unshared(indexes, folder / "unshared"))
     copies = [each for each in task.slot.version.files if each.copy_file]
     copy = lambda each: each.copy_to(folder / "launcher" / each.logical_name)  # noqa: E731
     yield "copying the launcher", _timed(lambda: _each(copy, copies))
@@ -111,6 +118,29 @@ def _frames(indexes):
     for path, index in indexes.items():
         with open(path, "rb", buffering=0) as file:
             yield from (file.read(frame.stored_size) for frame in index.frames)
+
+
+def _read_index(path):
+    with open(path, "rb") as file:
+        end = file.seek(-4, os.SEEK_END)
+        length = int.from_bytes(file.read(4), "little")
+        file.seek(end - length)
+        json.loads(zstandard.decompress(file.read(length)))
+
+
+def _copy_twice(seal, folder):
+    fields = json.loads(seal.read_bytes())
+    for name in ("new.seal", "old.seal"):
+        files.write(folder / name, json.dumps(fields).encode())
+
+
+def _unpack_unshared(indexes, root):
+    """Use the launcher's own code, which adds little to its system calls for so few files."""
+    sources = [
+        unpack.Source(path, index.frames, [entry for entry in index.entries if entry.prefixes])
+        for path, index in indexes.items()
+    ]
+    unpack.unpack(sources, root, root, 1, files.unpaced)
 
 
 def _make_folders(root, folders):

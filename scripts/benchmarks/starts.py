@@ -44,7 +44,12 @@ def stock_task(archive, slot):
     script = 'cp "$0" env.tar.gz && tar xf env.tar.gz && bin/python bin/conda-unpack'
     script += ' && bin/python -c "$1"'
     subprocess.run(["sh", "-c", script, archive, FIRST_LINE], cwd=slot, check=True)
-    return Start(float((slot / "out").read_text()) - started, files.size(slot), _written() - before)
+    return Start(first_line_at(slot) - started, files.size(slot), _written() - before)
+
+
+def first_line_at(slot):
+    """The time that `FIRST_LINE` has written down in the stock way's slot."""
+    return float((slot / "out").read_text())
 
 
 def our_task(workshop, version, variables=None):
