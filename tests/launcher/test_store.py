@@ -168,10 +168,10 @@ def quarantine(name):
     return f"""
 import contextlib, os
 from boincwrap.store import unpack
-def write(piece, reader, folder, writeback, write=unpack._write):
-    write(piece, reader, folder, writeback)
+def write(piece, reader, tree, writeback, write=unpack._write):
+    write(piece, reader, tree, writeback)
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(folder + "/{name}")
+        os.unlink(tree.root + "/{name}")
 unpack._write = write
 """
 

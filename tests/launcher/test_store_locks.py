@@ -13,13 +13,13 @@ GATED = """
 import os
 from boincwrap.store import unpack
 write = unpack._write
-def wait_and_write(piece, reader, folder, writeback):
-    if "bwstore" in folder:
+def wait_and_write(piece, reader, tree, writeback):
+    if "bwstore" in tree.root:
         with open("frames", "a") as frames:
             print(piece.layer.name, piece.position, file=frames)
         while os.path.exists("gate"):
             time.sleep(0.01)
-    write(piece, reader, folder, writeback)
+    write(piece, reader, tree, writeback)
 unpack._write = wait_and_write
 """
 
@@ -27,10 +27,11 @@ unpack._write = wait_and_write
 ENDLESS = """
 unpack_all = unpack.unpack
 def unpack_slowly(sources, folder, prefix, threads, pace, offers):
-    unpack_all(sources, folder, prefix, threads, pace, offers)
+    linked = unpack_all(sources, folder, prefix, threads, pace, offers)
     while not os.path.exists("unthrottled"):
         pace()
         time.sleep(0.01)
+    return linked
 unpack.unpack = unpack_slowly
 """
 

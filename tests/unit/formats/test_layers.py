@@ -14,6 +14,7 @@ from boincwrap import files
 from boincwrap.formats import layer
 from boincwrap.formats.job import Layer, Tree
 from boincwrap.formats.layer import BadLayer, Entry
+from boincwrap.host import host
 from boincwrap.store.installed import Installed, PathTooLong
 from boincwrap.store.relocate import PLACEHOLDER
 from boincwrap_tools import cache
@@ -60,6 +61,15 @@ def test_files_that_frames_cut_through_come_out_whole(tmp_path, contents, monkey
     assert read(install(write(tmp_path, contents), tmp_path / "out").folder) == contents
 
 
+@pytest.mark.skipif(os.name == "nt", reason="links")
+def test_folders_that_hold_no_file_are_made_too(tmp_path):
+    link = Item("only/a/link", kind=layer.LINK, link="../../full/file")
+    folders = [Item(name, kind=layer.FOLDER) for name in ("full", "quite/empty")]
+    tree = install(write(tmp_path, {"full/file": b"data"}, link, *folders), tmp_path / "out")
+    assert (tree.folder / "only/a/link").read_bytes() == b"data"
+    assert os.listdir(tree.folder / "quite/empty") == []
+
+
 @pytest.mark.skipif(os.name == "nt", reason="links and tar")
 def test_standard_tools_open_a_layer(tmp_path, contents):
     system.require(shutil.which("zstd"), "zstd")
@@ -73,7 +83,8 @@ def test_standard_tools_open_a_layer(tmp_path, contents):
 
 
 @pytest.mark.large
-def test_memory_does_not_grow_with_a_file(tmp_path):
+def test_memory_does_not_grow_with_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "buffer", lambda size: memoryview(bytearray(size)))  # to be traced
     written = write(tmp_path, {"big": bytes(200 << 20) + PLACEHOLDER + b"\0"})
     tracemalloc.start()
     install(written, tmp_path / "out")

@@ -154,6 +154,9 @@ class Host(Protocol):
     def own_names(self) -> list[str]:
         """List the names of the account and of the computer."""
 
+    def buffer(self, size: int, /) -> memoryview:
+        """Allocate memory for data to pass through, in large pages where the system has them."""
+
     def return_freed_memory(self) -> None:
         """Give the system back what the allocator holds but no longer uses."""
 

@@ -19,6 +19,7 @@ from boincwrap.host import host
 from boincwrap.store import contents, relocate, seal, sharing, unpack
 from boincwrap.store.seal import Seal
 from boincwrap.store.sharing import Linked, Relative
+from boincwrap.store.threads import share_out
 from boincwrap.store.unpack import Source
 
 T = TypeVar("T")
@@ -169,11 +170,9 @@ class Installed:
     ) -> tuple[dict[str, int], Linked]:
         written = [entry for entry in self._entries if entry.path not in offers]
         try:
-            unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
-            self._finish(written, pace)
-            linked = seal.statuses(self.folder, offers)
-            stamps = {path: seal.stamp(linked.get(path)) for path in offers}
-            stamps |= self._stamps_of(written)
+            linked = unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
+            stamps = self._finish(written, pace)
+            stamps |= {path: seal.stamp(linked.get(path)) for path in offers}
             self.seal.write(stamps)
         except BaseException:
             self.remove()
@@ -197,21 +196,26 @@ class Installed:
                     _move(staging / entry.path, self.folder / entry.path)
         finally:
             files.remove(staging)
-        self._finish(entries, pace)
-        return self._stamps_of(entries)
+        return self._finish(entries, pace)
 
-    def _finish(self, written: list[Entry], pace: Pace) -> None:
-        """Give new files their permissions, and make them durable."""
+    def _finish(self, written: list[Entry], pace: Pace) -> dict[str, int]:
+        """Give new files their permissions, make them durable, and return their stamps."""
         regular = [entry.path for entry in written if entry.kind not in (LINK, FOLDER)]
         if self.read_only:
             for path in regular:
                 file = f"{self.folder}/{path}"
                 os.chmod(file, os.stat(file).st_mode & 0o555)
-        if not self.is_small:
+        stamps: dict[str, int] = {}
+
+        def stamp() -> None:
+            stamps.update(seal.stamps_now(self.folder, [entry.path for entry in written]))
+
+        def sync() -> None:
             host.sync_tree(self.folder, regular, pace)
 
-    def _stamps_of(self, entries: list[Entry]) -> dict[str, int]:
-        return seal.stamps_now(self.folder, [entry.path for entry in entries])
+        jobs = [stamp] if self.is_small else [sync, stamp]
+        share_out(jobs, len(jobs), pace)
+        return stamps
 
 
 def _despite_removals(write: Callable[[], T]) -> T:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -49,6 +50,16 @@ def _catalog(location: Location, slot: Path, project_dir: str) -> Catalog:
 def _disk_refusal(needs: Sequence[Need]) -> NoRoom | None:
     lacking = preflight.shortage(needs)
     return NoRoom(lacking) if lacking else None
+
+
+@contextlib.contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """Spare the search for cycles among the records of a tree's files, which have none."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 class Provider:
@@ -100,6 +111,7 @@ class Provider:
             if each.folder.is_relative_to(self._slot) and not each.folder.exists()
         )
 
+    @_without_collecting_garbage()
     def provide(self, other_needs: Sequence[Need] = (), thorough: bool = False) -> list[str]:
         """Make every tree whole, and return the files that had to be repaired."""
         self._drop_other_claims()

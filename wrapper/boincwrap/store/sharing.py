@@ -5,6 +5,7 @@ holds the relatives' locks and amends their seals, or their tasks would take it 
 """
 
 import contextlib
+import operator
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ from boincwrap.store.seal import Seal
 Linked = dict[str, os.stat_result]  # the status of each new link, by its path in its tree
 
 _HELD = "held"  # a folder of the store
+_apart_from_links = operator.attrgetter("st_dev", "st_ino", "st_mode", "st_size", "st_mtime_ns")
 
 
 class CannotLink(Exception):
@@ -57,18 +59,17 @@ class Relative:
         """Enter the new change times of the files that are otherwise as they were."""
         stamps = dict(self._stamps)
         for path, before in self._sound.items():
-            now = linked.get(path)
-            if not now or not os.path.samestat(now, before):
-                now = seal.status(f"{self._root}/{path}")
-            if now and _apart_from_links(now) == _apart_from_links(before):
+            if _is_same(linked.get(path), before):
+                stamps[path] = seal.stamp(linked[path])
+            elif _is_same(now := seal.status(f"{self._root}/{path}"), before):
                 stamps[path] = seal.stamp(now)
         if stamps != self._stamps:
             with contextlib.suppress(OSError):  # then its next task reads the files to find out
                 self._seal.amend(stamps)
 
 
-def _apart_from_links(found: os.stat_result) -> tuple[int, ...]:
-    return found.st_ino, found.st_mode, found.st_size, found.st_mtime_ns
+def _is_same(now: os.stat_result | None, before: os.stat_result) -> bool:
+    return now is not None and _apart_from_links(now) == _apart_from_links(before)
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,10 +23,12 @@ from boincwrap.formats.layer import (
     decompress_into,
 )
 from boincwrap.host import host
-from boincwrap.store import relocate, sharing
+from boincwrap.store import relocate, seal, sharing
+from boincwrap.store.sharing import Linked
+from boincwrap.store.threads import share_out
 from boincwrap.store.writeback import Writeback
 
-_LINKS_AT_A_TIME = 1000
+_LINKS_AT_A_TIME = 250
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,12 @@ class _Reader(threading.local):
     """Reads pieces into buffers that each thread keeps, since fresh memory is slow to page in."""
 
     def __init__(self, pieces: list[_Piece]) -> None:
-        self._stored = bytearray(max((piece.stored_size for piece in pieces), default=0))
-        self._content = bytearray(max((piece.frame.size for piece in pieces), default=0))
+        self._stored = host.buffer(max((piece.stored_size for piece in pieces), default=0))
+        self._content = host.buffer(max((piece.frame.size for piece in pieces), default=0))
 
     def read(self, piece: _Piece) -> memoryview:
         """Return the verified content, which is valid until this thread's next call."""
-        stored = memoryview(self._stored)[: piece.stored_size]
+        stored = self._stored[: piece.stored_size]
         try:
             with open(piece.layer, "rb") as file:
                 file.seek(piece.position)
@@ -75,9 +77,30 @@ class _Reader(threading.local):
             raise BadLayer(f"{piece.layer.name} is missing") from error
         if hashlib.sha256(stored).hexdigest() != piece.frame.sha256:
             raise BadLayer(f"{piece.layer.name} is damaged: a frame has the wrong hash")
-        content = memoryview(self._content)[: piece.frame.size]
+        content = self._content[: piece.frame.size]
         decompress_into(content, stored, piece.layer)
         return content
+
+
+class _NewTree:
+    """The folder that is being filled. Any thread makes a subfolder when it first needs it."""
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir()
+        self.root = str(root)
+        self._made = {""}
+
+    def place(self, path: str) -> str:
+        """Return where to put a new entry, having made the folders that lead there."""
+        folder = path.rpartition("/")[0]
+        if folder not in self._made:
+            self.make_folder(folder)
+        return f"{self.root}/{path}"
+
+    def make_folder(self, path: str) -> None:
+        with contextlib.suppress(FileExistsError):  # another thread was first
+            os.mkdir(self.place(path))
+        self._made.add(path)
 
 
 def whole(file: Path, index: Index) -> Source:
@@ -92,35 +115,36 @@ def unpack(
     threads: int,
     pace: Pace,
     offers: Mapping[str, str] = {},
-) -> None:
+) -> Linked:
     """Write the entries into a new `folder`, relocated for their final place, `prefix`.
 
     An entry whose path is in `offers` becomes a hard link to the file that is given there.
     """
     entries = [entry for source in sources for entry in source.entries]
-    folders = folders_of(entries)
-    _refuse_clashes(entries, folders)
-    folder.mkdir()
-    root = str(folder)
-    for name in folders:
-        os.mkdir(f"{root}/{name}")
+    _refuse_clashes(entries)
+    tree = _NewTree(folder)
     pieces = [piece for source in sources for piece in _pieces(source, offers)]
     # Made first, so that one which is removed between two pieces does not come back with a hole.
     cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
     for entry in cut.values():
-        os.close(_create(entry, root))
+        os.close(_create(entry, tree))
     reader, writeback = _Reader(pieces), Writeback(sum(entry.size for entry in entries))
-    jobs = [functools.partial(_write, piece, reader, root, writeback) for piece in _mixed(pieces)]
+    jobs = [functools.partial(_write, piece, reader, tree, writeback) for piece in _mixed(pieces)]
     links = list(offers.items())
+    linked: Linked = {}
     for start in range(0, len(links), _LINKS_AT_A_TIME):
-        jobs.append(functools.partial(_link, links[start : start + _LINKS_AT_A_TIME], root))
-    _in_threads(jobs, threads, pace)
+        batch = dict(links[start : start + _LINKS_AT_A_TIME])
+        jobs.append(functools.partial(_link, batch, tree, linked))
+    share_out(jobs, threads, pace)
     for entry in entries:
         if entry.prefixes:
             pace()
             relocate.relocate(f"{folder}/{entry.path}", entry, prefix)
         elif entry.kind == LINK:  # made last, so that nothing is ever written through one
-            host.make_link(entry.link, folder / entry.path)
+            host.make_link(entry.link, Path(tree.place(entry.path)))
+        elif entry.kind == FOLDER:
+            tree.make_folder(entry.path)
+    return linked
 
 
 def folders_of(entries: list[Entry]) -> list[str]:
@@ -134,8 +158,8 @@ def folders_of(entries: list[Entry]) -> list[str]:
     return sorted(folders)[1:]
 
 
-def _refuse_clashes(entries: list[Entry], folders: list[str]) -> None:
-    taken = set(folders)
+def _refuse_clashes(entries: list[Entry]) -> None:
+    taken = set(folders_of(entries))
     for entry in entries:
         if entry.kind != FOLDER:
             if entry.path in taken:
@@ -168,63 +192,33 @@ def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
         yield pieces.pop(0 if len(pieces) % 2 else -1)
 
 
-def _write(piece: _Piece, reader: _Reader, folder: str, writeback: Writeback) -> None:
+def _write(piece: _Piece, reader: _Reader, tree: _NewTree, writeback: Writeback) -> None:
     data = reader.read(piece)
     for entry in piece.entries:
         start = entry.offset - piece.offset
         part, skipped = data[max(start, 0) : start + entry.size], max(-start, 0)
-        fd = _open(entry, folder) if piece.cuts(entry) else _create(entry, folder)
+        fd = _open(entry, tree) if piece.cuts(entry) else _create(entry, tree)
         try:
             if skipped:
                 os.lseek(fd, skipped, os.SEEK_SET)
             written = 0
             while written < len(part):
                 written += os.write(fd, part[written:])
-            writeback.wrote(f"{folder}/{entry.path}", fd, skipped, written)
+            writeback.wrote(f"{tree.root}/{entry.path}", fd, skipped, written)
         finally:
             os.close(fd)
 
 
-def _create(entry: Entry, folder: str) -> int:
+def _create(entry: Entry, tree: _NewTree) -> int:
     mode = 0o777 if entry.kind == PROGRAM else 0o666
-    return os.open(f"{folder}/{entry.path}", host.WRITE_FLAGS, mode)
+    return os.open(tree.place(entry.path), host.WRITE_FLAGS, mode)
 
 
-def _open(entry: Entry, folder: str) -> int:
-    return os.open(f"{folder}/{entry.path}", host.WRITE_FLAGS & ~os.O_CREAT)
+def _open(entry: Entry, tree: _NewTree) -> int:
+    return os.open(f"{tree.root}/{entry.path}", host.WRITE_FLAGS & ~os.O_CREAT)
 
 
-def _link(links: list[tuple[str, str]], folder: str) -> None:
-    for path, source in links:
-        sharing.link(source, f"{folder}/{path}")
-
-
-def _in_threads(jobs: Sequence[Callable[[], None]], threads: int, pace: Pace) -> None:
-    """Do the jobs, on this thread and others. Raise the first error of any."""
-    waiting = list(jobs)
-    errors: list[BaseException] = []
-    taking = threading.Lock()
-
-    def run() -> None:
-        try:
-            while not errors:
-                pace()
-                with taking:
-                    if not waiting:
-                        return
-                    job = waiting.pop()
-                job()
-        except BaseException as error:
-            errors.append(error)
-
-    helpers = []
-    with contextlib.suppress(RuntimeError):  # at the process limit, fewer threads will do
-        for _ in range(min(threads, len(waiting)) - 1):
-            helper = threading.Thread(target=run)
-            helper.start()
-            helpers.append(helper)
-    run()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
+def _link(offers: dict[str, str], tree: _NewTree, linked: Linked) -> None:
+    for path, source in offers.items():
+        sharing.link(source, tree.place(path))
+    linked.update(seal.statuses(Path(tree.root), offers))  # while the CPU still has them at hand

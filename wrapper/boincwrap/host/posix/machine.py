@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import mmap
 import os
 import pwd
 import re
@@ -16,6 +17,8 @@ NAME = "linux"
 CUDA_LIBRARY = "libcuda.so.1"
 NVML_LIBRARY = "libnvidia-ml.so.1"
 KILL_STATUSES: tuple[int, ...] = ()  # a kill always shows as a signal
+
+_HUGE_PAGE_BYTES = 2 << 20
 
 decode_client_text = os.fsdecode
 encode_client_text = os.fsencode
@@ -91,6 +94,15 @@ def own_names() -> list[str]:
     with contextlib.suppress(KeyError):
         names.append(pwd.getpwuid(os.getuid()).pw_name)
     return names
+
+
+def buffer(size: int) -> memoryview:
+    if size < _HUGE_PAGE_BYTES:
+        return memoryview(bytearray(size))
+    pages = mmap.mmap(-1, -(-size // _HUGE_PAGE_BYTES) * _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # it is only advice
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(pages)[:size]
 
 
 def return_freed_memory() -> None:

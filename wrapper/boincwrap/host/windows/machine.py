@@ -72,5 +72,10 @@ def own_names() -> list[str]:
     return [os.environ.get(name, "") for name in ("USERNAME", "COMPUTERNAME", "USERDOMAIN")]
 
 
+def buffer(size: int) -> memoryview:
+    """Take ordinary pages, since large ones need a privilege."""
+    return memoryview(bytearray(size))
+
+
 def return_freed_memory() -> None:
     """Do nothing: Windows's heap gives large blocks back by itself."""
