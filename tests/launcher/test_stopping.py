@@ -57,6 +57,28 @@ def test_a_quit_repeats_no_step(workshop, how):
     assert scripts.counted(task.succeed()) == (scripts.expected_total(), list(range(40)))
 
 
+@pytest.mark.parametrize("has_file_open", [False, True])
+def test_a_quit_waits_for_pythons_own_exit_only_if_a_file_is_open(workshop, has_file_open):
+    task = workshop.task(f"""
+        import atexit, os, pathlib, time, boinctask
+        class Slow:
+            def __del__(self, sleep=time.sleep, mark=os.mkdir, home=os.environ["HOME"]):
+                sleep(self.seconds)
+                mark(home + "/torn down")
+        slow = Slow()
+        slow.seconds = 0.2 if {has_file_open} else 3  # of the 5 that the slow clock gives it
+        slow.file = {has_file_open} and open("scratch", "w")
+        atexit.register((pathlib.Path.home() / "handled").touch)
+        for step in boinctask.steps(10**6):
+            open("started", "w").close()
+            time.sleep(0.01)
+    """).start(haste=0.2)
+    task.until("started")
+    assert task.stop().code == 0
+    assert (task.folder / layout.HOME / "handled").exists()
+    assert (task.folder / layout.HOME / "torn down").exists() == has_file_open
+
+
 def test_sigterm_to_the_script_alone_saves_and_restarts(workshop):
     task = workshop.task(scripts.COUNTER).start()
     task.until("steps")

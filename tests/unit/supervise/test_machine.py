@@ -11,6 +11,7 @@ from boincwrap.supervise.machine import (
     Conclude,
     Do,
     EntrypointEnded,
+    Finished,
     Looked,
     MainExited,
     Phase,
@@ -29,7 +30,8 @@ STATUSES = st.sampled_from([0, 0, 0, 1, -9, -11])
 EVENTS = st.lists(
     st.one_of(
         st.sampled_from([each for each in Plain if each is not Plain.STARTED]),
-        st.sampled_from([EntrypointEnded(0), Plain.FINISHED, MainExited(0)]),
+        st.sampled_from([EntrypointEnded(0), Finished(), MainExited(0)]),
+        st.builds(Finished, st.booleans()),
         st.builds(EntrypointEnded, st.sampled_from([0, 1])),
         st.builds(MainExited, STATUSES),
         st.just(SignalHandled(-15)),
@@ -117,7 +119,7 @@ def test_a_success_needs_an_end_and_no_mishap(events):
 
 
 RETURNED, EXITED = EntrypointEnded(0), MainExited(0)
-FINISHED = [RETURNED, Plain.FINISHED]
+FINISHED = [RETURNED, Finished()]
 ALONE = Looked(0)
 OPEN, MISSING = OutputState.OPEN, OutputState.MISSING
 
@@ -149,6 +151,7 @@ OPEN, MISSING = OutputState.OPEN, OutputState.MISSING
         ([*FINISHED, EXITED, ALONE, TreeEnded(False, disk_is_full=True)], Verdict.DISK_FULL),
         ([Plain.QUIT, *FINISHED, EXITED], Verdict.STOPPED),
         ([Plain.QUIT, Plain.SAVED_AND_STOPPED, Plain.TIME_UP], Verdict.STOPPED),
+        ([Plain.QUIT, Plain.SAVED_AND_STOPPED, *FINISHED], Verdict.STOPPED),
         ([Plain.QUIT, Plain.TIME_UP], Verdict.STOPPED_LATE),
         ([MainExited(0xC000026B)], Verdict.SHUT_DOWN),
     ],
@@ -171,6 +174,18 @@ def test_the_verdict(events, verdict):
 )
 def test_it_goes_on_waiting_for_what_may_still_write(events):
     assert Run(events).actions == []
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        FINISHED,
+        [Plain.SAVED_AND_STOPPED, RETURNED],
+        [Plain.SAVED_AND_STOPPED, RETURNED, Finished(has_open_files=True)],
+    ],
+)
+def test_a_script_that_quits_has_its_time_while_it_may_have_more_to_write(events):
+    assert Run([Plain.QUIT, *events]).now.phase is Phase.LEAVING
 
 
 def test_a_program_is_ended_with_its_children_unless_one_has_an_output_open():

@@ -67,7 +67,6 @@ class Plain(Enum):
     ABORT = auto()
     SAVED_AND_STOPPED = auto()
     THREADS_BLOCKED = auto()  # each of the script's threads waits for another, with no time-out
-    FINISHED = auto()
     TIME_UP = auto()
     STACKS_DUMPED = auto()
 
@@ -75,6 +74,13 @@ class Plain(Enum):
 @dataclass(frozen=True)
 class EntrypointEnded:
     status: int
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The exit handlers have run, and the script has no output open."""
+
+    has_open_files: bool = False  # others
 
 
 @dataclass(frozen=True)
@@ -108,7 +114,9 @@ class TreeEnded:
     disk_is_full: bool
 
 
-Event = Plain | EntrypointEnded | MainExited | SignalHandled | Spoiled | Looked | TreeEnded
+Event = (
+    Plain | EntrypointEnded | Finished | MainExited | SignalHandled | Spoiled | Looked | TreeEnded
+)
 
 
 # Actions.
@@ -178,7 +186,7 @@ def _record(now: Situation, event: Event) -> Situation:
             return _with(now, stage=Stage.RETURNED)
         case EntrypointEnded(status) if status:
             return _with(now, stage=Stage.FAILED, status=ending.status or status)
-        case Plain.FINISHED if ending.stage is Stage.RETURNED:
+        case Finished() if ending.stage is Stage.RETURNED:
             return _with(now, stage=Stage.FINISHED)
         case MainExited(status) if now.phase is not Phase.ENDING:  # then it is our own doing
             # A failed entrypoint's status stands, though Linux makes 0 of `sys.exit(256)`.
@@ -229,7 +237,7 @@ def _while_watched(now: Situation, event: Event, terms: Terms) -> Transition:
             return replace(now, phase=Phase.LEAVING), [Allow(_FAILED_EXIT_SECONDS)]
         case EntrypointEnded() if stage is Stage.RETURNED:
             return replace(now, phase=Phase.RETURNED), []
-        case Plain.FINISHED if stage is Stage.FINISHED:
+        case Finished() if stage is Stage.FINISHED:
             return replace(now, phase=Phase.FINISHED), []
     return now, []
 
@@ -268,15 +276,17 @@ def _will_write_no_more(now: Situation, look: Looked, terms: Terms) -> bool:
 
 
 def _while_leaving(now: Situation, event: Event) -> Transition:
+    has_saved = now.ending.reason is Reason.IDLE
     match event:
         case MainExited():
             return _end(now, Reason.EXITED)
         case Plain.SAVED_AND_STOPPED:
             return _with(now, reason=Reason.IDLE), [Allow(_SAVED_EXIT_SECONDS)]
+        case Finished(has_open_files=False) if has_saved:
+            return _end(now, Reason.IDLE)  # with torch, Python's own exit would take a second
         case EntrypointEnded(status) if status:
             return now, [Allow(_FAILED_EXIT_SECONDS)]
         case Plain.TIME_UP:
-            has_saved = now.ending.reason is Reason.IDLE
             return _end(now, Reason.IDLE if has_saved else Reason.OVERDUE)
     return now, []
 

@@ -57,7 +57,7 @@ class Observer:
             case _wire.Blocked():
                 return Plain.THREADS_BLOCKED
             case _wire.Finished(open_files) if not self._is_any_an_output(open_files):
-                return Plain.FINISHED
+                return machine.Finished(has_open_files=bool(open_files))
             case _wire.Signalled(pid, number) if pid == self._tree.pid:
                 if self._deaths.disturbs_the_script(report):
                     return machine.SignalHandled(-number)
