@@ -19,7 +19,7 @@ def build(python: Path, version: str, quickly: bool = False) -> Layer:
         sources = {"site/sitecustomize.py": scratch / "hook"}
         for path in PACKAGE.rglob("*.py"):
             sources[f"site/{path.relative_to(PACKAGE.parent).as_posix()}"] = path
-        compiled = bytecode.compile_all(python, sources, scratch)
+        compiled = bytecode.compile_all(python, sources, scratch, bytecode.WITHOUT_COLUMNS)
         contents = sources | {bytecode.cached_path(k, version): v for k, v in compiled.items()}
         items = [Item(name, path) for name, path in contents.items()]
         return writer.write("boinctask", items, quickly=quickly)

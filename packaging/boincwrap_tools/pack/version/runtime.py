@@ -44,8 +44,12 @@ _UNUSED = re.compile(
     r"|compileall|crypt|decimal|fileinput|fractions|ftplib|imghdr|mailcap|mimetypes|modulefinder"
     r"|netrc|plistlib|poplib|profile|pstats|pyclbr|rlcompleter|shelve|sndhdr|socketserver|sunau"
     r"|tabnanny|telnetlib|timeit|uuid|wave|webbrowser|xdrlib|zipapp|ctypes/macholib|json/tool"
+    r"|_markupbase|getopt|getpass|graphlib|pipes|pty|sched|symtable|trace\.|uu\."
     r"|importlib/(metadata|resources|readers|simple))"
-    r"|boinctask/_(auto|frameworks|graph)/"  # only the app's Python runs these
+    # Only the app's Python runs these.
+    r"|boinctask/(_(auto|bootstrap|frameworks|graph)/|huggingface|lightning|sb3)"
+    r"|boinctask/_(batches|checkpoint|format1|loops|metrics|place|registered|saver|state|storage)"
+    r"|boinctask/_files/(keeper|rollback|taking)"
     r"|.*/(tests?|cffi)\b|.*(backend_cffi|_ps(aix|bsd|osx|sunos))"
 )
 # Every launch imports these, and inflating them would be a tenth of its imports' time.
@@ -106,7 +110,7 @@ def _assemble(platform: Platform, scratch: Path, own_packages: list[Path]) -> _R
 
     def compiled(root: Path, *folders: Path) -> dict[str, Path]:
         found = {p.relative_to(root).as_posix(): p for each in folders for p in each.rglob("*.py")}
-        used = {name: path for name, path in found.items() if not _UNUSED.match(name)}
+        used = {name: path for name, path in found.items() if _is_used(name, platform)}
         made = bytecode.compile_all(compiler, used, scratch, bytecode.LEAN)
         return {f"{name}c": path for name, path in made.items()}
 
@@ -129,6 +133,11 @@ def _assemble(platform: Platform, scratch: Path, own_packages: list[Path]) -> _R
             for path, data in sorted(contents.items())
         }
     )
+
+
+def _is_used(module: str, platform: Platform) -> bool:
+    other_system = "posix" if platform.is_windows else "windows"
+    return not (_UNUSED.match(module) or module.startswith(f"boincwrap/host/{other_system}/"))
 
 
 def _packages(platform: Platform) -> tuple[str, ...]:
