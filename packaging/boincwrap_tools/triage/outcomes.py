@@ -60,5 +60,7 @@ def validity(text: str) -> Validity | None:
 
 
 def _named(text: str, words: dict[str, T]) -> T | None:
+    if not text:
+        return None
     numbers = {str(each.value): each for each in words.values()}
     return (words | numbers).get(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))

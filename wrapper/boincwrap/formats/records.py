@@ -27,7 +27,7 @@ def load(kind: type[T], data: object, key: str = "") -> T:
 
 
 def _load(kind: Any, data: object, key: str) -> Any:
-    if type(data) is kind:  # a string or a number, as most values are
+    if type(data) in _plain_types(kind):
         return data
     origin, args = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
@@ -37,6 +37,16 @@ def _load(kind: Any, data: object, key: str) -> Any:
     elif _has_shape(kind, data):
         return _load_fitting(kind, data, key)
     raise RecordError(f"{key or 'the top level'} must be {_describe(kind)}, not {data!r:.60}")
+
+
+@functools.cache
+def _plain_types(kind: Any) -> frozenset[type]:
+    """List the types whose values fit as they are, which most values do."""
+    if typing.get_origin(kind) in (types.UnionType, typing.Union):
+        return frozenset().union(*map(_plain_types, typing.get_args(kind)))
+    if kind is float:
+        return frozenset((int, float))
+    return frozenset((kind,)) & {str, int, bool, types.NoneType}
 
 
 def _load_fitting(kind: Any, data: Any, key: str) -> Any:
@@ -51,7 +61,7 @@ def _load_fitting(kind: Any, data: Any, key: str) -> Any:
 
 
 def _load_record(kind: Any, data: dict[str, object], prefix: str) -> Any:
-    fields = {field.name: field for field in dataclasses.fields(kind)}
+    fields = _fields(kind)
     for name in data.keys() - fields.keys():
         import difflib  # slow to import, and a host never gets here
 
@@ -61,6 +71,11 @@ def _load_record(kind: Any, data: dict[str, object], prefix: str) -> Any:
         if name not in data and field.default is field.default_factory is dataclasses.MISSING:
             raise RecordError(f"{prefix}{name} is missing")
     return kind(**{name: _load(fields[name].type, data[name], prefix + name) for name in data})
+
+
+@functools.cache
+def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(kind)}
 
 
 def _has_shape(kind: Any, data: object) -> bool:
