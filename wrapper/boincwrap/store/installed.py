@@ -171,7 +171,7 @@ class Installed:
         written = [entry for entry in self._entries if entry.path not in offers]
         try:
             linked = unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
-            stamps = self._finish(written, pace)
+            stamps = self._finish(written, threads, pace)
             stamps |= {path: seal.stamp(linked.get(path)) for path in offers}
             self.seal.write(stamps)
         except BaseException:
@@ -196,9 +196,10 @@ class Installed:
                     _move(staging / entry.path, self.folder / entry.path)
         finally:
             files.remove(staging)
-        return self._finish(entries, pace)
+        # One thread stamps after the sync, by when a scanner has had its look at the files.
+        return self._finish(entries, threads=1, pace=pace)
 
-    def _finish(self, written: list[Entry], pace: Pace) -> dict[str, int]:
+    def _finish(self, written: list[Entry], threads: int, pace: Pace) -> dict[str, int]:
         """Give new files their permissions, make them durable, and return their stamps."""
         regular = [entry.path for entry in written if entry.kind not in (LINK, FOLDER)]
         if self.read_only:
@@ -208,13 +209,14 @@ class Installed:
         stamps: dict[str, int] = {}
 
         def stamp() -> None:
-            stamps.update(seal.stamps_now(self.folder, [entry.path for entry in written]))
+            paths = [entry.path for entry in written]
+            found = host.statuses(self.folder, paths)
+            stamps.update(zip(paths, map(seal.stamp, found), strict=True))
 
         def sync() -> None:
             host.sync_tree(self.folder, regular, pace)
 
-        jobs = [stamp] if self.is_small else [sync, stamp]
-        share_out(jobs, len(jobs), pace)
+        share_out([stamp] if self.is_small else [sync, stamp], threads, pace)
         return stamps
 
 

@@ -111,7 +111,6 @@ class Provider:
             if each.folder.is_relative_to(self._slot) and not each.folder.exists()
         )
 
-    @_without_collecting_garbage()
     def provide(self, other_needs: Sequence[Need] = (), thorough: bool = False) -> list[str]:
         """Make every tree whole, and return the files that had to be repaired."""
         self._drop_other_claims()
@@ -156,6 +155,7 @@ class Provider:
                 raise
         return self._provide_with(fewer, other_needs, thorough)
 
+    @_without_collecting_garbage()
     def _provide(
         self, donors: list[str], other_needs: Sequence[Need], thorough: bool, pace: Pace
     ) -> list[str]:

@@ -63,11 +63,6 @@ def statuses(folder: Path, paths: Collection[str]) -> dict[str, os.stat_result]:
     return {path: each for path, each in found if each}
 
 
-def stamps_now(folder: Path, paths: Collection[str]) -> dict[str, int]:
-    """Stamp these files of a tree as they are at this moment."""
-    return dict(zip(paths, map(stamp, host.statuses(folder, paths)), strict=True))
-
-
 def missing(stamps: dict[str, int]) -> set[str]:
     """List the files that were gone already when they were stamped."""
     return {path for path, stamp in stamps.items() if stamp == MISSING}

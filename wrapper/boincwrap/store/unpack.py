@@ -119,6 +119,7 @@ def unpack(
     """Write the entries into a new `folder`, relocated for their final place, `prefix`.
 
     An entry whose path is in `offers` becomes a hard link to the file that is given there.
+    Return the statuses of those links.
     """
     entries = [entry for source in sources for entry in source.entries]
     _refuse_clashes(entries)

@@ -106,6 +106,6 @@ def buffer(size: int) -> memoryview:
 
 
 def return_freed_memory() -> None:
-    """Trim the heap, or glibc keeps the unpacker's buffers for the rest of the task."""
+    """Trim the heap, or glibc keeps what the unpacking took for the rest of the task."""
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
