@@ -92,15 +92,14 @@ class _NewTree:
 
     def place(self, path: str) -> str:
         """Return where to put a new entry, having made the folders that lead there."""
-        folder = path.rpartition("/")[0]
-        if folder not in self._made:
-            self.make_folder(folder)
+        self.make_folder(path.rpartition("/")[0])
         return f"{self.root}/{path}"
 
     def make_folder(self, path: str) -> None:
-        with contextlib.suppress(FileExistsError):  # another thread was first
-            os.mkdir(self.place(path))
-        self._made.add(path)
+        if path not in self._made:
+            with contextlib.suppress(FileExistsError):  # another thread was first
+                os.mkdir(self.place(path))
+            self._made.add(path)
 
 
 def whole(file: Path, index: Index) -> Source:
@@ -122,7 +121,8 @@ def unpack(
     Return the statuses of those links.
     """
     entries = [entry for source in sources for entry in source.entries]
-    _refuse_clashes(entries)
+    folders = folders_of(entries)
+    _refuse_clashes(entries, folders)
     tree = _NewTree(folder)
     pieces = [piece for source in sources for piece in _pieces(source, offers)]
     # Made first, so that one which is removed between two pieces does not come back with a hole.
@@ -137,14 +137,14 @@ def unpack(
         batch = dict(links[start : start + _LINKS_AT_A_TIME])
         jobs.append(functools.partial(_link, batch, tree, linked))
     share_out(jobs, threads, pace)
+    for name in folders:  # those that hold no file are still missing
+        tree.make_folder(name)
     for entry in entries:
         if entry.prefixes:
             pace()
             relocate.relocate(f"{folder}/{entry.path}", entry, prefix)
         elif entry.kind == LINK:  # made last, so that nothing is ever written through one
-            host.make_link(entry.link, Path(tree.place(entry.path)))
-        elif entry.kind == FOLDER:
-            tree.make_folder(entry.path)
+            host.make_link(entry.link, folder / entry.path)
     return linked
 
 
@@ -159,8 +159,8 @@ def folders_of(entries: list[Entry]) -> list[str]:
     return sorted(folders)[1:]
 
 
-def _refuse_clashes(entries: list[Entry]) -> None:
-    taken = set(folders_of(entries))
+def _refuse_clashes(entries: list[Entry], folders: list[str]) -> None:
+    taken = set(folders)
     for entry in entries:
         if entry.kind != FOLDER:
             if entry.path in taken:
