@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterable
 
 from boincwrap.files import Pace
 
-Job = Callable[[], None]
 
-
-def share_out(jobs: Iterable[Job], threads: int, pace: Pace) -> None:
+def share_out(jobs: Iterable[Callable[[], None]], threads: int, pace: Pace) -> None:
     """Start the jobs in their order, on this thread and others. Raise the first error of any."""
     waiting = list(jobs)[::-1]
     errors: list[BaseException] = []
