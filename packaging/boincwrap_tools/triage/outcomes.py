@@ -48,6 +48,9 @@ _VALIDITY_WORDS = {
     "task was reported too late to validate": Validity.TOO_LATE,
 }
 
+_OUTCOME_WORDS |= {str(each.value): each for each in _OUTCOME_WORDS.values()}
+_VALIDITY_WORDS |= {str(each.value): each for each in _VALIDITY_WORDS.values()}
+
 
 def outcome(text: str) -> Outcome | None:
     """The outcome that has this number or these words, if there is one."""
@@ -60,7 +63,4 @@ def validity(text: str) -> Validity | None:
 
 
 def _named(text: str, words: dict[str, T]) -> T | None:
-    if not text:
-        return None
-    numbers = {str(each.value): each for each in words.values()}
-    return (words | numbers).get(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+    return words.get(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
