@@ -135,6 +135,40 @@ def test_an_unsupported_card_is_named_with_the_builds_architectures():
     assert "sm_90" in found.detail
 
 
+def failed_kernel(assertion, ending="\n"):
+    line = "Indexing.cu:9: select: block: [3,0,0], thread: [{},0,0] Assertion `{}` failed."
+    return "".join(line.format(thread, assertion) + ending for thread in range(32))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        "RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling x",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling x",
+        "RuntimeError: cuDNN error: CUDNN_STATUS_INTERNAL_ERROR",
+        "torch.AcceleratorError: CUDA error: device-side assert triggered",
+    ],
+)
+def test_a_kernels_failed_assertion_is_the_apps_whoever_reports_it(error, ending):
+    found = read(failed_kernel("index < size", ending) + traceback(error))
+    assert (found.cause.name, found.blame) == ("app-error", "app")
+    assert found.detail == "in a GPU kernel: Assertion `index < size` failed"
+    assert found.symptom.endswith(f"{error.partition(': ')[2]} at train.py:7")
+
+
+def test_a_kernel_that_meets_a_nan_is_numerical():
+    printed = failed_kernel("probability tensor contains either `inf`, `nan` or element < 0")
+    error = traceback("RuntimeError: CUDA error: device-side assert triggered")
+    assert read(printed + error).cause.name == "numerical"
+
+
+def test_a_kernels_assertion_keeps_its_fingerprint_and_explains_no_other_error():
+    error = traceback("RuntimeError: CUDA error: device-side assert triggered")
+    assert read(failed_kernel("x") + error).fingerprint == read(error).fingerprint
+    assert read(failed_kernel("x") + traceback("KeyError: 1")).detail.startswith("KeyError")
+
+
 def test_neither_end_of_gpugrids_chain_is_blamed():
     found = read(chain("StopIteration", "BrokenPipeError: [WinError 232] closing", paths=WINDOWS))
     assert (found.cause.name, found.symptom) == ("worker-died", "BrokenPipeError at train.py:7")

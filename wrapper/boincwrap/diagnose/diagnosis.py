@@ -21,6 +21,8 @@ _LINES_BEFORE_EXIT, _LINES_BEFORE_ABORT, _LINES_BEFORE_INTERRUPT = 5, 30, 200
 _LONGEST_LINE = 4000
 _COMPLAINT = r"(?i)error|exception|fail|fatal|invalid|usage:|cannot|can't|could not|must |missing"
 _CARD_WARNING = r"(?m)^.*(with CUDA capability sm_|of compute capability).*(\n.*support.*)?"
+# CUDA prints this for each thread of a kernel whose `assert` has failed.
+_KERNEL_ASSERTION = r"(?m)block: \[[\d,]+\], thread: \[[\d,]+\] (Assertion .{1,300} failed)\.\r?$"
 _IS_GROUP = raised("ExceptionGroup", "BaseExceptionGroup")
 _INTERRUPTED = raised("KeyboardInterrupt", "ImportError")
 
@@ -56,7 +58,7 @@ def diagnose(evidence: Evidence, app_errors: Mapping[str, str]) -> Diagnosis:
         found = reader.of_missing_output()
     else:
         found = reader.of_exit()
-    found = reader.of_refused_thread(found) or found
+    found = reader.of_refused_thread(found) or reader.of_failed_kernel(found) or found
     if evidence.paused and found.cause.name == "app-error":
         return reader.after_pause(found)
     return found
@@ -184,6 +186,23 @@ class _Reader:
                 limit = self._by_rule(rules.PROCESS_LIMIT, Error(("",), line), line[:400])
                 return replace(limit, symptom=found.detail, traceback=found.traceback)
         return None
+
+    def of_failed_kernel(self, found: Diagnosis) -> Diagnosis | None:
+        """Diagnose a kernel's failed assertion, which the next call reports in words of its own.
+
+        cuBLAS and cuDNN say the same after one as they do of a faulty card or a full one.
+        """
+        if not found.cause.name.startswith("gpu-") and "device-side assert" not in found.detail:
+            return None
+        printed = re.search(_KERNEL_ASSERTION, self._evidence.output)
+        if not printed:
+            return None
+        error = Error(("",), printed[1])
+        rule, _ = next(self._matches((error,), self._evidence.main), (rules.OTHERWISE, error))
+        own = self._by_rule(rule, error, f"in a GPU kernel: {error.message}")
+        if own.cause == found.cause:  # projects know it by its place
+            own = replace(own, fingerprint=found.fingerprint)
+        return replace(own, symptom=found.detail, traceback=found.traceback)
 
     def after_pause(self, found: Diagnosis) -> Diagnosis:
         """Give an app's error another try, since the script's clocks ran on while it stood."""
