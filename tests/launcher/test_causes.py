@@ -245,18 +245,20 @@ def test_a_gpu_app_on_a_host_with_no_driver_is_postponed_before_unpacking(worksh
     found = task.run(gpu_type="NVIDIA", gpu_device_num=99)
     assert (found.outcome, found.cause) == ("postponed", "gpu-unavailable")
     assert not (task.slot.project / "bwstore").exists()
+    assert "RAM" not in task.stderr  # no process was there to be measured
 
 
-def test_a_driver_that_only_warns_is_gpu_unavailable(workshop):
+@pytest.mark.parametrize("question", ["is_available", "device_count"])
+def test_a_driver_that_only_warns_is_gpu_unavailable(workshop, question):
     stub = """
         import types, warnings
         def is_available():
             warnings.warn("CUDA initialization: CUDA unknown error")
             return False
-        cuda = types.SimpleNamespace(is_available=is_available)
+        cuda = types.SimpleNamespace(is_available=is_available, device_count=lambda: 0)
     """
     task = workshop.task(
-        f"import torch; torch.cuda.is_available(); {scripts.QUICK}", files={"torch.py": stub}
+        f"import torch; torch.cuda.{question}(); {scripts.QUICK}", files={"torch.py": stub}
     )
     ending = task.start(gpu_type="NVIDIA", gpu_device_num=0).wait()
     assert (ending.kind, task.summary.cause) == ("postponed", "gpu-unavailable")

@@ -91,7 +91,7 @@ def test_each_module_of_the_launcher_finds_what_it_imports_later(launchers_pytho
                 yield from imported_by(inner)
 
         for name in zipfile.ZipFile(sys.path[0]).namelist():
-            if name.startswith("boincwrap/") and "windows" not in name and "__main__" not in name:
+            if name.startswith("boincwrap/") and "__main__" not in name:
                 module = importlib.import_module(name[:-4].replace("/", ".").split(".__init__")[0])
                 for other in imported_by(module.__loader__.get_code(module.__name__)):
                     print(importlib.import_module(other).__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import GpuUnavailable
@@ -14,16 +15,20 @@ def install() -> None:
 
 
 def _insist_on_cuda(torch: Any) -> None:
-    is_available = torch.cuda.is_available
+    for name in ("is_available", "device_count"):  # Lightning goes by the count
+        if hasattr(torch.cuda, name):
+            setattr(torch.cuda, name, _insisting(torch.cuda, getattr(torch.cuda, name)))
 
-    @functools.wraps(is_available)
-    def available_or_raise() -> bool:
-        if is_available():
-            return True
+
+def _insisting(cuda: Any, ask: Callable[[], int]) -> Callable[[], int]:
+    @functools.wraps(ask)
+    def answer_or_raise() -> int:
+        if answer := ask():
+            return answer
         try:
-            getattr(torch.cuda, "init", bool)()  # raises the reason, where the check only warns
+            getattr(cuda, "init", bool)()  # raises the reason, where the check only warns
         except Exception as error:
             raise GpuUnavailable(f"torch cannot use the assigned GPU: {error}") from error
         raise GpuUnavailable("torch cannot use the assigned GPU")
 
-    torch.cuda.is_available = available_or_raise
+    return answer_or_raise

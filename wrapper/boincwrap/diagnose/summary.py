@@ -69,14 +69,15 @@ class Summary:
                 f"{counted(self.checkpoints, 'checkpoint')} {self.checkpoint_seconds:.1f} s; "
                 f"CPU {self.cpu_seconds:.0f} s",
             ),
-            (
-                "peak",
-                f"{size(self.peak_memory)} RAM, {size(self.peak_slot)} in the slot, "
-                f"{counted(self.peak_processes, 'process')}, "
-                f"{counted(self.threads, 'thread')} allowed",
-            ),
+            ("peak", f"{self._peaks()}, {counted(self.threads, 'thread')} allowed"),
         ]
         return "".join(f"{label:<8} {text}\n" for label, text in rows if text)
+
+    def _peaks(self) -> str:
+        slot = f"{size(self.peak_slot)} in the slot"
+        if not self.peak_processes:  # the script did not run, or ended before the first sample
+            return slot
+        return f"{size(self.peak_memory)} RAM, {slot}, {counted(self.peak_processes, 'process')}"
 
     def _result(self) -> str:
         if self.outcome == "failure":
