@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import sys
@@ -14,15 +15,22 @@ os.environ.setdefault(writer.LEVEL_VARIABLE, "1")
 
 
 def pytest_collection_modifyitems(items):
-    """The longest first, so that no core waits for them at the end."""
-    folders = ("windows", "real_client", "resume", "system", "tools", "launcher")
+    """Keep the cores busy to the end.
 
-    def rank(item):
-        is_unit = "unit" in item.path.parts
-        name = item.path.parent.name
-        return folders.index(name) if name in folders and not is_unit else len(folders)
-
-    items.sort(key=rank)
+    The longest tests come first. The launcher's, which mostly wait, are spread among those that
+    compute, and the shortest come last.
+    """
+    stages = {"windows": 0, "real_client": 1, "resume": 2, "system": 3, "tools": 3, "launcher": 3}
+    folders = collections.defaultdict(list)
+    for item in items:
+        folder = item.path.parent.name
+        folders[folder if folder in stages and "unit" not in item.path.parts else ""].append(item)
+    places = {
+        item: (stages.get(folder, len(stages)), number / len(members))
+        for folder, members in folders.items()
+        for number, item in enumerate(members)
+    }
+    items.sort(key=places.get)
 
 
 def pytest_collection_finish():
