@@ -1,6 +1,8 @@
 """Which files may go into a layer."""
 
 import marshal
+import os
+import py_compile
 import sys
 import uuid
 from dataclasses import replace
@@ -15,7 +17,7 @@ from boincwrap.store.relocate import PLACEHOLDER
 from boincwrap_tools import app as app_file
 from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
-from boincwrap_tools.pack.layers import windows_paths
+from boincwrap_tools.pack.layers import bytecode, windows_paths
 from boincwrap_tools.pack.layers.groups import GroupWriter
 from boincwrap_tools.pack.layers.items import Item
 from support.tasks import wait_for, write_app, write_files
@@ -47,6 +49,39 @@ def test_bytecode_has_its_lines_and_only_what_is_kept_has_columns(tmp_path):
         for path in tmp_path.glob("tree/**/*.pyc")
     }
     assert last_positions == {"plain": (2, 2, None, None), "kept": (2, 2, 0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("mode", "text", "seconds_later", "is_reused"),
+    [
+        ("TIMESTAMP", "x = 1", 0, True),
+        ("TIMESTAMP", "x = 1", 1, True),
+        ("TIMESTAMP", "x = 2", 2, False),
+        ("TIMESTAMP", "x = 22", 0, False),
+        ("CHECKED_HASH", "x = 1", 9, True),
+        ("CHECKED_HASH", "x = 2", 0, False),
+        ("UNCHECKED_HASH", "x = 2", 0, False),
+    ],
+)
+def test_a_quick_build_takes_a_packages_own_bytecode_if_that_is_current(
+    tmp_path, mode, text, seconds_later, is_reused
+):
+    source = write_files(tmp_path, {"a.py": "x = 1"}) / "a.py"
+    os.utime(source, (1000, 1000))
+    py_compile.compile(
+        source, dfile="theirs", invalidation_mode=py_compile.PycInvalidationMode[mode]
+    )
+    source.write_text(text)
+    os.utime(source, (1000, 1000 + seconds_later))
+    for options, name in (
+        (bytecode.QUICK, "theirs" if is_reused else "a.py"),
+        (bytecode.WHOLE, "a.py"),
+    ):
+        made = bytecode.compile_all(Path(sys.executable), {"a.py": source}, tmp_path, options)
+        data = made["a.py"].read_bytes()
+        code = marshal.loads(data[16:])
+        assert (code.co_filename, code.co_consts[0]) == (name, int(text[4:]))
+        assert data[4:8] == b"\1\0\0\0"  # unchecked, since a host's files have other times
 
 
 def test_bytecode_from_an_early_start_is_used_only_for_the_same_source(tmp_path):

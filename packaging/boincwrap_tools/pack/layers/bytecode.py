@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from boincwrap_tools import cache
 from boincwrap_tools.errors import UserError
@@ -15,15 +16,22 @@ from boincwrap_tools.pack import probes
 
 COMPILER = Path(probes.__file__).with_name("compiler.py")
 
-# Options for Python. The columns, by which a traceback underlines a part of a line, are a fifth of
-# a package's download.
-WHOLE: tuple[str, ...] = ()
-WITHOUT_COLUMNS = ("-Xno_debug_ranges",)
-LEAN = (*WITHOUT_COLUMNS, "-OO")  # also without docstrings and assertions
+
+class Options(NamedTuple):
+    of_python: tuple[str, ...] = ()
+    of_compiler: tuple[str, ...] = ()
+
+
+WHOLE = Options()
+# The columns, by which a traceback underlines a part of a line, are a fifth of the download.
+WITHOUT_COLUMNS = Options(("-Xno_debug_ranges",))
+LEAN = Options((*WITHOUT_COLUMNS.of_python, "-OO"))  # also without docstrings and assertions
+# Bytecode that came with a source is taken as it is. It has columns, and holds another's path.
+QUICK = WITHOUT_COLUMNS._replace(of_compiler=("--reuse",))
 
 
 def compile_all(
-    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...] = WHOLE
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: Options = WHOLE
 ) -> dict[str, Path]:
     """Compile the sources into `scratch`, and return the bytecode files of those that compile.
 
@@ -42,7 +50,7 @@ def compile_all(
 
 @contextlib.contextmanager
 def compiling_meanwhile(
-    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...]
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: Options
 ) -> Iterator[dict[str, Path]]:
     """Compile as many as can be done while the block runs. After it, the mapping holds those."""
     done: dict[str, Path] = {}
@@ -56,7 +64,7 @@ def compiling_meanwhile(
 
 @contextlib.contextmanager
 def _compiler(
-    python: Path, sources: Mapping[str, Path], scratch: Path, options: tuple[str, ...]
+    python: Path, sources: Mapping[str, Path], scratch: Path, options: Options
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Run the compiler for no longer than the block. It leaves no file half written."""
     work = [(str(sources[name]), str(_target(name, scratch)), name) for name in sorted(sources)]
@@ -65,7 +73,7 @@ def _compiler(
         listing.write(json.dumps(work).encode())
         listing.seek(0)
         with subprocess.Popen(
-            [python, "-sSB", *options, "-Wignore", COMPILER],
+            [python, "-sSB", *options.of_python, "-Wignore", COMPILER, *options.of_compiler],
             env=variables | {"PYTHONHASHSEED": "0"},  # or the order in a frozenset differs
             stdin=listing,
             stdout=subprocess.DEVNULL,

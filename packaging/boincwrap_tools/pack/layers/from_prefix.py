@@ -63,7 +63,11 @@ def build(app: App, prefix: Path, built_at: Iterable[Path] = ()) -> Built:
         raise app.mistake(f"the environment has Python {version}, and boincwrap needs 3.9 or later")
     python = install.local_python(prefix, app.platform)
     stays_whole = globs.matcher(app.environment.keep)
-    writer = GroupWriter(python, version, app.is_trial, stays_whole)
+    # In a fresh installation only conda's compiled packages have bytecode, such as torch. A prefix
+    # that has been used has it for all, and would hide from `check` those that need their columns.
+    is_fresh_trial = app.is_trial and app.environment.file
+    options = bytecode.QUICK if is_fresh_trial else bytecode.WITHOUT_COLUMNS
+    writer = GroupWriter(python, version, app.is_trial, stays_whole, options)
     with cache.scratch() as scratch:
         with console.working("Pruning the environment"):
             everything = survey.list_items(prefix, app.platform)

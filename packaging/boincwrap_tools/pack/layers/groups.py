@@ -28,6 +28,7 @@ class GroupWriter:
     version: str
     quickly: bool
     stays_whole: Callable[[str], bool]  # tells the files that keep what only debugging needs
+    options: bytecode.Options = bytecode.WITHOUT_COLUMNS  # for the other files
     _compiled: dict[Item, Path] = field(default_factory=dict)  # by `starting_early`
 
     @contextlib.contextmanager
@@ -39,8 +40,7 @@ class GroupWriter:
         wanted = filter(_is_worth_compiling, items if self.quickly else ())
         early = {item.path: item for item in wanted if not self.stays_whole(item.path)}
         sources = {path: item.source for path, item in early.items() if item.source}
-        options = bytecode.WITHOUT_COLUMNS
-        with bytecode.compiling_meanwhile(self.python, sources, scratch, options) as done:
+        with bytecode.compiling_meanwhile(self.python, sources, scratch, self.options) as done:
             yield
         self._compiled.update((early[path], compiled) for path, compiled in done.items())
 
@@ -83,7 +83,7 @@ class GroupWriter:
             for item in group
         )
         code = writer.recipe_digest(self.quickly), cache.code_digest(*_CODE), PLACEHOLDER
-        key = cache.digest(label, contents, sorted(whole), self.version, code)
+        key = cache.digest(label, contents, sorted(whole), self.version, self.options, code)
         return cache.remember(Layer, key, write)
 
     def _bytecode(self, group: list[Item], whole: set[str], scratch: Path) -> list[Item]:
@@ -99,7 +99,7 @@ class GroupWriter:
                 sources[item.path] = item.source
         kept = {name: sources.pop(name) for name in whole & sources.keys()}
         compiled |= bytecode.compile_all(self.python, kept, scratch)
-        compiled |= bytecode.compile_all(self.python, sources, scratch, bytecode.WITHOUT_COLUMNS)
+        compiled |= bytecode.compile_all(self.python, sources, scratch, self.options)
         return [
             Item(bytecode.cached_path(name, self.version), path) for name, path in compiled.items()
         ]
