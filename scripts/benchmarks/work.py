@@ -13,24 +13,49 @@ from support.tasks import TORCH, Workshop, write_app, write_files
 
 ROUNDS = 5
 CHECKPOINT_PERIOD = 10  # the client's default is 60
+# How often glibc gives a tensor's pages back differs between two runs, by a tenth of the time.
+STEADY = NATIVE | {"MALLOC_TRIM_THRESHOLD_": str(1024 * MB), "MALLOC_MMAP_THRESHOLD_": str(16 * MB)}
 MKL = TORCH.replace("*openblas", "*mkl")
 
+# Two of these share a core, and hand it to each other through two named pipes. Neither counts the
+# time that it waits. A machine whose speed changes from second to second then slows both alike.
 TRAINING = """
-import time, torch
+import os, sys, time, torch
 from torch import nn
 {imports}
+mine, theirs = (os.open(path, os.O_RDWR) for path in sys.argv[1:3])
+waits = []
+
+def take_turns():
+    began = time.perf_counter()
+    os.write(theirs, b".")
+    os.read(mine, 1)
+    waits.append(time.perf_counter() - began)
+
 model = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4)))
 optimizer, x = torch.optim.Adam(model.parameters()), torch.randn(256, 512)
+if {is_first}:
+    os.read(mine, 1)
+else:
+    take_turns()
+    waits.clear()
 started = time.perf_counter()
 for step in {loop}:
+    if step % 10 == 9:
+        take_turns()
     optimizer.zero_grad()
     (model(x) - torch.randn_like(x)).square().mean().backward()
     optimizer.step()
-open("out", "w").write(str((step + 1) / (time.perf_counter() - started)))
+speed = (step + 1) / (time.perf_counter() - started - sum(waits))
+take_turns()  # so that neither exits during the other's turn
+os.write(theirs, b".")
+open("out", "w").write(str(speed))
 """
-BARE = TRAINING.format(imports="", loop="range(1000)")
+BARE = TRAINING.format(imports="", is_first=True, loop="range(1000)")
 SAVING = TRAINING.format(
-    imports="import boinctask", loop="boinctask.steps(1000, model=model, optimizer=optimizer)"
+    imports="import boinctask",
+    is_first=False,
+    loop="boinctask.steps(1000, model=model, optimizer=optimizer)",
 )
 
 # Its marker lies outside the working folder, whose files a resume puts back.
@@ -60,16 +85,23 @@ def measure(folder):
 def speed_row(workshop):
     """Both sides have the same environment and one thread."""
     bare_folder = write_files(workshop.folder / "bare", {"train.py": BARE})
+    python = unpacked_python(workshop)
+    variables = STEADY | {"OMP_NUM_THREADS": "1", "PYTHONPATH": ""}
+    on_one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
     rounds = []
-    for _ in range(ROUNDS):
-        task = workshop.task(SAVING, TORCH).start(NATIVE, checkpoint_period=CHECKPOINT_PERIOD)
-        while task.poll() is None:
-            time.sleep(1)  # as seldom as the real client
-        assert task.summary.checkpoints, task.stderr
-        tree = task.slot.version.job().python.environment
-        python = provider.folder_of(tree, task.folder, str(task.slot.project)) / "bin/python"
-        variables = NATIVE | {"OMP_NUM_THREADS": "1", "PYTHONPATH": ""}
-        subprocess.run([python, "-B", "train.py"], cwd=bare_folder, env=variables, check=True)
+    for number in range(ROUNDS):
+        pipes = [str(workshop.folder / f"{name}{number}") for name in ("ours", "theirs")]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        task = workshop.task(SAVING, TORCH, args=pipes)
+        task.start(STEADY, through=on_one_core, checkpoint_period=CHECKPOINT_PERIOD)
+        command = [*on_one_core, python, "-B", "train.py", *reversed(pipes)]
+        with subprocess.Popen(command, cwd=bare_folder, env=variables) as bare_script:
+            while task.poll() is None:
+                time.sleep(1)  # as seldom as the real client
+            if task.summary.outcome != "success":
+                bare_script.kill()  # it would wait for its turn for ever
+        assert (bare_script.returncode, task.summary.checkpoints > 1) == (0, True), task.stderr
         rounds.append((float((bare_folder / "out").read_text()), float(task.output())))
     bare, ours = map(statistics.median, zip(*rounds, strict=True))
     ratios = [each / its_bare for its_bare, each in rounds]
@@ -78,10 +110,17 @@ def speed_row(workshop):
         "training steps a second",
         f"{bare:.1f}",
         f"{ours:.1f}",
-        f"{ratio:.1%} ({min(ratios):.0%} to {max(ratios):.0%})",
+        f"{ratio:.1%} ({min(ratios):.1%} to {max(ratios):.1%})",
         "at least 98%",
         ratio >= 0.98,
     )
+
+
+def unpacked_python(workshop):
+    task = workshop.task("open('out', 'w')", TORCH)
+    task.succeed()
+    tree = task.slot.version.job().python.environment
+    return provider.folder_of(tree, task.folder, str(task.slot.project)) / "bin/python"
 
 
 def checkpoint_rows(workshop):
