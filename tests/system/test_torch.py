@@ -19,6 +19,10 @@ KILL = "os.kill(os.getpid(), signal.SIGKILL)"
         ("load(lambda: os.kill(os.getpid(), signal.SIGBUS))", "shared-memory-full"),
         ("load(lambda: open('/dev/full', 'wb', 0).write(b'x'))", "disk-full"),
         ("load(lambda: {}['label'])", "app-error"),
+        (
+            "load(lambda: torch._check(False, lambda: 'CUDA error: initialization error'))",
+            "app-error",
+        ),
         ("torch.empty(1 << 50)", "out-of-memory"),
         ("torch.distributions.Categorical(logits=torch.tensor([float('nan')] * 2))", "numerical"),
         ("torch.zeros(1).cuda()", "bad-environment"),

@@ -99,6 +99,9 @@ NEW_OOM = (
         ("RuntimeError: CUDA error: the launch timed out and was terminated", "gpu-fault", ""),
         ("RuntimeError: CUBLAS_STATUS_EXECUTION_FAILED when calling x", "gpu-fault", ""),
         ("RuntimeError: CUDA error: device-side assert triggered", "app-error", ""),
+        ("torch.AcceleratorError: CUDA error: invalid argument", "app-error", "too large a batch"),
+        ("RuntimeError: CUDA error: invalid configuration argument", "app-error", "too large"),
+        ("RuntimeError: CUDA error: initialization error", "gpu-fault", ""),
         ("openmm.OpenMMException: Particle coordinate is NaN.", "numerical", ""),
         ("ValueError: Energy is nan", "numerical", ""),
         (

@@ -9,7 +9,7 @@ from typing import Literal
 
 from boinctask._wire import Error
 from boincwrap.diagnose import downloads, symptoms
-from boincwrap.diagnose.causes import FAIL, RESTART_THEN_POSTPONE, Blame, Response
+from boincwrap.diagnose.causes import FAIL, RESTART_ONCE, RESTART_THEN_POSTPONE, Blame, Response
 from boincwrap.diagnose.evidence import Conditions
 from boincwrap.diagnose.matching import (
     Test,
@@ -177,6 +177,11 @@ RULES = (
         r"|libcuda\.so(\.1)?: cannot open|CUDA_ERROR_SYSTEM_DRIVER_MISMATCH")),
          told_apart_by="nothing"),
     Rule("app-error", says(r"device-side assert triggered|invalid device ordinal")),
+    Rule("app-error", says(r"CUDA error: invalid (configuration )?argument"),
+         "a kernel was given what it cannot take, such as too large a batch", None, RESTART_ONCE),
+    Rule("app-error",
+         both(says(r"CUDA error: initialization error"), inside("/worker.py", "_worker_loop")),
+         "a loader's workers cannot use the GPU; keep the data on the CPU, or set num_workers=0"),
     Rule("gpu-fault", says(
         r"CUDA error: |CUDA_ERROR_[A-Z]|CU(BLAS|DNN)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)"
         r"|c10::(CUDA|Accelerator)Error|launch timed out and was terminated"

@@ -75,7 +75,7 @@ class Summary:
 
     def _peaks(self) -> str:
         slot = f"{size(self.peak_slot)} in the slot"
-        if not self.peak_processes:  # the script did not run, or ended before the first sample
+        if not self.peak_memory:  # the script did not run, or ended before the first sample
             return slot
         return f"{size(self.peak_memory)} RAM, {slot}, {counted(self.peak_processes, 'process')}"
 
