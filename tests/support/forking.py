@@ -57,6 +57,12 @@ def prefix(python="3.13"):
 @functools.cache
 def server(*modules, python="3.13"):
     """A server that has imported these modules."""
+    return server_in(prefix(python), *modules)
+
+
+@functools.cache
+def server_in(environment, *modules):
+    """As `server`, with the Python of a given conda environment."""
     ours = {
         **dict.fromkeys(variables.THREADS, "1"),
         "PYTHONPATH": str(ROOT / "wrapper"),
@@ -65,7 +71,7 @@ def server(*modules, python="3.13"):
         "HF_HUB_OFFLINE": "1",
         "PATH": os.defpath,
     }
-    command = [prefix(python) / "bin/python", Path(__file__).with_name("fork_server.py"), *modules]
+    command = [environment / "bin/python", Path(__file__).with_name("fork_server.py"), *modules]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     process = subprocess.Popen(command, env=ours, text=True, bufsize=1, **pipes)
     atexit.register(process.communicate)
@@ -85,8 +91,9 @@ def kill_at(number):
 class Job:
     """A script in a slot. It saves only when it is asked to quit, and at the end of a loop."""
 
-    def __init__(self, server, folder, script, args=(), variables=(), task="test_0"):
-        self._server, self._args, self._variables, self._task = server, args, dict(variables), task
+    def __init__(self, server, folder, script, args=(), variables=(), task="test_0", device="cpu"):
+        self._server, self._args, self._task = server, args, task
+        self.variables, self.device = dict(variables), device
         self.folder, self.work = folder, folder / layout.WORK
         self.checkpoints = folder / layout.CHECKPOINTS
         self.events = []
@@ -151,7 +158,7 @@ class Job:
             threads=1,
             worker_threads=1,
             thread_variables=[],
-            device="cpu",
+            device=self.device,
             app_dir=str(self._script.parent),
             checkpoint_dir=str(self.checkpoints),
             board=str(self.folder / layout.BOARD),
@@ -166,7 +173,7 @@ class Job:
             "argv": [str(self._script), *self._args],
             "folder": str(self.work),
             "log": str(self.folder / "log"),
-            "variables": {"HOME": str(self.folder / layout.HOME), **self._variables, **grant},
+            "variables": {"HOME": str(self.folder / layout.HOME), **self.variables, **grant},
             "stop": stop,
         }
         decoder, answers = _wire.Decoder(), self._server.stdout

@@ -86,7 +86,8 @@ class Batches:
                 sampler=keys[self._served :],
                 batch_size=None,
                 collate_fn=_unchanged,
-                generator=torch.Generator(),  # a new iterator must not draw from the global one
+                # A new iterator draws on the default device, and must spare the global generator.
+                generator=torch.Generator(torch.empty(0).device),
                 multiprocessing_context=loader.multiprocessing_context,
                 **{option: getattr(loader, option) for option in copied},
             )

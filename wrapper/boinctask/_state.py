@@ -9,6 +9,8 @@ import sys
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
+from . import _gpu
+
 _CO_OPTIMIZED = 1  # the code flag of a function, as opposed to a module or a class body
 
 
@@ -68,20 +70,15 @@ def _get_random() -> dict[str, Any]:
     torch = sys.modules.get("torch")
     if torch:
         saved["torch"] = torch.get_rng_state()
-        if torch.cuda.is_initialized():
-            saved["cuda"] = torch.cuda.get_rng_state()
-    return saved
+    return saved | _gpu.read_random_state()
 
 
 def _set_random(saved: dict[str, Any]) -> None:
     if "numpy" in saved:
         importlib.import_module("numpy.random").set_state(saved["numpy"])
     if "torch" in saved:
-        torch = importlib.import_module("torch")
-        torch.set_rng_state(saved["torch"])
-        if "cuda" in saved and torch.cuda.is_available():
-            torch.cuda.init()  # or a manual_seed that is still queued would run after us
-            torch.cuda.set_rng_state(saved["cuda"])
+        importlib.import_module("torch").set_rng_state(saved["torch"])
+    _gpu.restore_random_state(saved)
     random.setstate(saved["python"])
 
 

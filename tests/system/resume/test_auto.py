@@ -211,6 +211,28 @@ def test_a_shuffling_loader_in_the_middle_of_an_epoch(auto, plain, options):
     assert (work_of(rough), rough.launches, rough.notes) == (16, 6, set())
 
 
+def test_a_gpus_fault_in_a_restore_does_not_cost_the_checkpoint(auto, plain):
+    body = """
+        def remake():
+            if "IS_FULL" in os.environ:
+                raise RuntimeError("CUDA out of memory.")
+            return OnCard()
+        class OnCard:
+            def __reduce__(self):
+                return remake, ()
+        held = []
+        for n in range(4):
+            held.append(OnCard())
+            deliver(work(), len(held))
+    """
+    rough = auto(body)
+    rough.launch(quit_at(2))
+    rough.variables["IS_FULL"] = "1"
+    assert (rough.status_of_launch(), "CUDA out of memory" in rough.log) == (1, True)
+    del rough.variables["IS_FULL"]
+    assert (rough.run().files(), work_of(rough)) == (plain(body).files(), 4)
+
+
 def test_no_save_is_made_while_gradients_are_still_to_flow(auto, plain):
     body = """
         import torch
@@ -232,6 +254,12 @@ def test_no_save_is_made_while_gradients_are_still_to_flow(auto, plain):
         ("numbers = (n for n in range(9))", "next(numbers)", "numbers: cannot pickle 'generator'"),
         ("import gzip; packed = gzip.open('z', 'wb')", "packed.write(b'x')", "packed."),
         ("kept = []", "kept.append(n for n in [1])", "kept: cannot pickle 'generator'"),
+        (
+            "from torch.utils import data; "
+            "loader = data.DataLoader([1], num_workers=1, persistent_workers=True)",
+            "list(loader)",
+            "loader._iterator: its DataLoader has persistent_workers",
+        ),
     ],
 )
 def test_what_cannot_be_saved_is_named_and_the_script_runs(auto, plain, before, inside, named):

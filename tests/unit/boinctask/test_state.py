@@ -10,6 +10,7 @@ import pytest
 
 import boinctask
 from boinctask._errors import CannotResume
+from boinctask._graph import memory
 
 
 def resumed(launch, make, change):
@@ -418,6 +419,20 @@ def test_saving_makes_no_second_copy(launch, library):
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     checkpoint.save()
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak < 30_000  # kB
+
+
+@pytest.mark.parametrize(("length", "sizes"), [(0, [0]), (4, [16]), (10, [16, 16, 8])])
+def test_a_gpus_block_passes_through_main_memory_in_pieces(monkeypatch, length, sizes):
+    """The CPU stands in for the GPU."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(memory, "_PIECE_BYTES", 16)
+    saved, restored = memory.Block(torch.rand(length)), memory.Block(torch.zeros(length))
+    whole = saved.digest()
+    saved.is_on_gpu = restored.is_on_gpu = True
+    pieces = [bytes(piece) for piece in saved.pieces()]
+    restored.read_from(io.BytesIO(b"".join(pieces)))
+    assert (list(map(len, pieces)), saved.digest()) == (sizes, whole)
+    assert torch.equal(restored.owner, saved.owner)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -99,6 +99,8 @@ def reduce(value: Any) -> Any:
         return _DictIterator, (mapping, _DICT_METHODS[cls], len(mapping) - left)
     if cls is itertools.count and "." not in repr(value):  # Python 3.14 cannot pickle it
         return cls, tuple(map(int, repr(value)[len("count(") : -1].split(",")))
+    if cls.__name__ == "_MultiProcessingDataLoaderIter" and value._persistent_workers:
+        raise TypeError("its DataLoader has persistent_workers")
     if cls.__module__.startswith("tqdm.") and hasattr(value, "set_postfix"):
         description = getattr(value, "desc", None)
         return _make_bar, (cls, value.iterable, value.total, value.n, description, value.disable)

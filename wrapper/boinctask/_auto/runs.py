@@ -12,7 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NoReturn
 
-from .. import _graph, _saver, _task
+from .. import _gpu, _graph, _saver, _task
 from .._graph import tensors, values
 from .._state import GLOBAL_GENERATORS
 from .._wire import AUDIT_VARIABLE, FRESH_SET_UP, PERIOD, STOP
@@ -141,6 +141,8 @@ class Run:
         except (OSError, MemoryError):
             raise
         except Exception as error:
+            if _gpu.has_failed(error):  # the checkpoint is not at fault, and a later launch has it
+                raise
             self.start_over(error)
         if not self._has_checkpoint:
             return None

@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 import torch
 
+from .. import _gpu
 from .attributes import numbers
 
 # By owner and attribute. The global generators have the owner "".
@@ -21,12 +22,14 @@ _PICKLED_GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.Gen
 
 
 def take(owners: Mapping[str, Any] = {}) -> Snapshot:
-    """Read the CPU's global generators, and the generators and counters that `owners` hold."""
+    """Read the global generators, and the generators and counters that `owners` hold."""
     snapshot = {
         ("", "python"): pickle.dumps(random.getstate()),
         ("", "numpy"): pickle.dumps(numpy.random.get_state(legacy=False)),
         ("", "torch"): pickle.dumps(_TorchState(torch.default_generator)),
     }
+    if _gpu.is_in_use():
+        snapshot["", "cuda"] = pickle.dumps(_TorchState(_gpu.global_generator()))
     for label, owner in owners.items():
         for name, value in numbers(owner).items():
             # Hugging Face's collators drop a generator that another process has made.
@@ -52,6 +55,8 @@ def put_back(snapshot: Snapshot, owners: Mapping[str, Any] = {}) -> None:
             numpy.random.set_state(saved)
         elif (label, name) == ("", "torch"):
             saved.put_into(torch.default_generator)
+        elif (label, name) == ("", "cuda"):
+            _gpu.set_generator(saved.tensor())
 
 
 def _put_attribute(attributes: dict[str, Any], name: str, saved: Any) -> None:
@@ -83,6 +88,9 @@ class _TorchState:
         self.device = generator.device.type
         self.data = generator.get_state().numpy().tobytes()
 
+    def tensor(self) -> Any:
+        return torch.frombuffer(bytearray(self.data), dtype=torch.uint8)
+
     def put_into(self, generator: Any) -> Any:
-        generator.set_state(torch.frombuffer(bytearray(self.data), dtype=torch.uint8))
+        generator.set_state(self.tensor())
         return generator

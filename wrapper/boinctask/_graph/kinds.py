@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from .. import _gpu
 from . import sets, tensors
 
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -109,6 +110,15 @@ def _fill_torch_generator(generator: Any, contents: tuple[str, bytes]) -> None:
     if generator.device.type == device_type:  # a GPU's algorithm is not the CPU's
         torch = importlib.import_module("torch")
         generator.set_state(torch.tensor(list(state), dtype=torch.uint8, device="cpu"))
+
+
+def _blank_gpu_generator(cls: Any) -> Any:
+    return cls("cuda" if importlib.import_module("torch").cuda.is_available() else "cpu")
+
+
+def _global_gpu_generator(cls: Any) -> Any:
+    torch = importlib.import_module("torch")
+    return _gpu.global_generator() if torch.cuda.is_available() else cls()
 
 
 def _read_cell(cell: Any) -> tuple[Any, ...]:
@@ -211,6 +221,10 @@ TORCH_GENERATOR = Kind(
     _fill_torch_generator,
     blank=lambda cls: cls(),
 )
+GPU_GENERATOR = TORCH_GENERATOR._replace(name="GPU generator", blank=_blank_gpu_generator)
+# Its state is saved apart. Filling it here as well would have torch seed cuDNN's dropout anew.
+GLOBAL_GPU_GENERATOR = Kind("the GPU's global generator", blank=_global_gpu_generator)
+TORCH_GENERATORS = (TORCH_GENERATOR, GPU_GENERATOR, GLOBAL_GPU_GENERATOR)
 SCRIPT_MODULE = Kind(
     "TorchScript module",
     lambda module: module.training,

@@ -11,7 +11,10 @@ import hashlib
 import importlib
 import io
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
+
+_PIECE_BYTES = 16 << 20  # how much of a GPU's block is in main memory at a time
 
 
 class Layout(NamedTuple):
@@ -35,6 +38,7 @@ class Block:
     def __init__(self, owner: Any) -> None:
         self.owner = owner
         self._is_tensor = hasattr(owner, "data_ptr")
+        self.is_on_gpu = self._is_tensor and owner.is_cuda
 
     @classmethod
     def make(cls, layout: Layout) -> Block:
@@ -48,7 +52,7 @@ class Block:
 
     def part(self, offset: int, layout: Layout) -> Block:
         """Make a block within this one's memory, as `from_numpy` and `Tensor.numpy` do."""
-        library, rest = importlib.import_module(layout.library), self.bytes()[offset:]
+        library, rest = importlib.import_module(layout.library), self._bytes()[offset:]
         if layout.library == "numpy":
             return Block(library.ndarray(layout.shape, layout.dtype, rest, strides=layout.strides))
         dtype = getattr(library, layout.dtype)
@@ -58,7 +62,7 @@ class Block:
     def start(self) -> int:
         """Its address, or 0 if it is not in the computer's main memory."""
         if self._is_tensor:
-            return 0 if self.owner.is_cuda else int(self.owner.data_ptr())
+            return 0 if self.is_on_gpu else int(self.owner.data_ptr())
         return _address(self.owner)
 
     @property
@@ -82,22 +86,40 @@ class Block:
         owner = self.owner
         return int(owner.numel() * owner.element_size() if self._is_tensor else owner.nbytes)
 
-    def bytes(self) -> memoryview:
+    def pieces(self) -> Iterator[memoryview]:
+        """Yield its bytes. Each piece holds only until the next one is asked for."""
+        if not self.is_on_gpu:
+            yield self._bytes()
+            return
+        for on_gpu, staged in self._stages():
+            yield Block(staged.copy_(on_gpu))._bytes()
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(piece)
+        return digest.hexdigest()
+
+    def read_from(self, file: io.BufferedReader) -> None:
+        if not self.is_on_gpu:
+            file.readinto(self._bytes())
+            return
+        for on_gpu, staged in self._stages():
+            file.readinto(Block(staged)._bytes())
+            on_gpu.copy_(staged)
+
+    def _stages(self) -> Iterator[tuple[Any, Any]]:
+        """Yield the parts of a GPU's block, each with a tensor of its size in main memory."""
+        parts = self.owner.view(-1).split(_PIECE_BYTES // self.owner.element_size())
+        stage = self.owner.new_empty(parts[0].shape, device="cpu")
+        return ((part, stage[: len(part)]) for part in parts)
+
+    def _bytes(self) -> memoryview:
+        """Its very memory, or a copy if it is on a device other than a CUDA one or the CPU."""
         if not self._is_tensor:
             return _raw(self.owner, _address(self.owner), self.size)
         on_cpu = self.owner.cpu()
         return _raw(on_cpu, on_cpu.data_ptr(), self.size)
-
-    def digest(self) -> str:
-        return hashlib.sha256(self.bytes()).hexdigest()
-
-    def read_from(self, file: io.BufferedReader) -> None:
-        if self._is_tensor and self.owner.is_cuda:
-            staged = Block(self.owner.new_empty(self.owner.shape, device="cpu"))
-            staged.read_from(file)
-            self.owner.copy_(staged.owner)
-        else:
-            file.readinto(self.bytes())
 
 
 def find_hosts(blocks: list[Block], first_new: int) -> dict[int, tuple[int, int]]:

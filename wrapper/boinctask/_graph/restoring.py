@@ -8,6 +8,7 @@ import types
 import warnings
 from typing import Any
 
+from .. import _gpu
 from . import attributes, kinds, memory, values
 from .memory import Block
 from .snapshot import BlockEntry, Contents, LeftOut, NodeEntry, Table
@@ -49,7 +50,12 @@ class Restoration:
                 self.current = self._at.get(node.address or b"")
                 _fill(self._nodes[number], kinds.BY_NAME[node.kind], Contents(*unpickler.load()))
             self.current = None
-            return dict(zip(self.names, unpickler.load()))
+            restored = dict(zip(self.names, unpickler.load()))
+        pairs = zip(self._blocks, self._table.blocks)
+        if any(block.is_on_gpu and not entry.layout.is_cuda for block, entry in pairs):
+            _gpu.move_optimizer_states(self._nodes)
+        _gpu.finish_work()  # the loop may go on in another stream
+        return restored
 
     def look_up(self, reference: tuple[Any, ...]) -> Any:
         what, number = reference[:2]

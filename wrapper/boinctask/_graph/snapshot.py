@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from .. import _gpu
 from . import attributes, kinds, memory, sorting, tensors, values
 from .kinds import PLAIN, Kind
 from .memory import Block, Layout
@@ -91,6 +92,9 @@ class Snapshot:
 
     def __init__(self, survey: Survey, named: Mapping[str, Any], drops_graphs: bool) -> None:
         """Without `drops_graphs`, a tensor that awaits a `backward` cannot be saved."""
+        if _gpu.is_capturing():
+            raise Unsaveable("the GPU", _gpu.CAPTURING)
+        _gpu.finish_work()
         self._survey, self._named, self._drops_graphs = survey, named, drops_graphs
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -108,7 +112,8 @@ class Snapshot:
         pickle.dump(table, sink, values.PROTOCOL)
         for block, entry in zip(self._blocks, blocks):
             if entry.has_bytes:
-                sink.write(block.bytes())
+                for piece in block.pieces():
+                    sink.write(piece)
         pickler = _Pickler(sink, self)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -242,7 +247,7 @@ class Snapshot:
         if kind is kinds.SET:  # pickling would lose its order
             return cls is set
         if kind is not kinds.OBJECT:
-            return kind in (kinds.CELL, kinds.TORCH_GENERATOR)
+            return kind is kinds.CELL or kind in kinds.TORCH_GENERATORS
         if cls.__hash__ not in (None, object.__hash__):  # it could not be a key while it is blank
             return False
         is_apps = rules.is_apps_module and rules.is_apps_module(cls.__module__)

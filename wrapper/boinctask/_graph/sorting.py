@@ -12,6 +12,7 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, Union
 
+from .. import _gpu
 from . import attributes, kinds, memory
 from .kinds import Kind
 
@@ -55,6 +56,7 @@ _FIXTURES = re.compile(
     | multiprocessing\.(context\.BaseContext|synchronize\.)
     | (tqdm|rich|loguru|wandb|mlflow|tensorboardX?|torch\.utils\.tensorboard)\.
     | torch\.(_dynamo\.eval_frame\._TorchDynamoContext|_ops\.|_C\._distributed)
+    | torch\.(cuda\.streams\.)?(Stream|Event)$
     """,
     re.VERBOSE,
 )
@@ -106,6 +108,9 @@ def treatment(value: Any, rules: Rules) -> Treatment:
         if memory.block_of_array(value):
             return Other.PLAIN_ARRAY
         return found if value.flags.writeable else Other.FIXTURE  # as a data set's memmap is
+    if found is kinds.TORCH_GENERATOR and value.device.type == "cuda":
+        is_global = _gpu.is_in_use() and value is _gpu.global_generator()
+        return kinds.GLOBAL_GPU_GENERATOR if is_global else kinds.GPU_GENERATOR
     if found is kinds.DICT and "__builtins__" in dict.keys(value):  # a module's namespace
         return Other.FIXTURE
     if found is kinds.FILE_BEING_READ:

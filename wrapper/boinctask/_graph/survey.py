@@ -8,6 +8,7 @@ import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from .. import _gpu
 from . import attributes, kinds, memory, sorting, values
 from .kinds import PLAIN, Kind, Parts
 from .memory import Block
@@ -56,6 +57,9 @@ class Part:
 
 class Survey:
     def __init__(self, roots: Mapping[str, Any], rules: Rules) -> None:
+        if _gpu.is_capturing():
+            raise RuntimeError(_gpu.CAPTURING)
+        _gpu.finish_work()  # the set-up's, which would otherwise land on what is restored
         self.rules = rules
         self.found: dict[int, Found] = {}  # by `id`, nearest to the roots first
         self.blocks: dict[bytes, Block] = {}  # by the address of the first object in each

@@ -41,7 +41,8 @@ def fill(tensor: Any, contents: tuple[Any, ...]) -> None:
         tensor.detach().copy_(data)
     if tensor.is_leaf:
         tensor.requires_grad_(requires_grad)
-        tensor.grad = gradient
+        # The checkpoint may be from a launch that had no GPU.
+        tensor.grad = None if gradient is None else gradient.to(tensor.device)
         for hook in hooks[len(_hooks(tensor)) :]:
             tensor.register_hook(hook)
         if had_graph:

@@ -48,7 +48,8 @@ _UNUSED = re.compile(
     r"|importlib/(metadata|resources|readers|simple))"
     # Only the app's Python runs these.
     r"|boinctask/(_(auto|bootstrap|frameworks|graph)/|huggingface|lightning|sb3)"
-    r"|boinctask/_(batches|checkpoint|format1|loops|metrics|place|registered|saver|state|storage)"
+    r"|boinctask/_(batches|checkpoint|format1|gpu|loops|metrics|place|registered|saver)"
+    r"|boinctask/_(state|storage)"
     r"|boinctask/_files/(keeper|rollback|taking)"
     r"|.*/(tests?|cffi)\b|.*(backend_cffi|_ps(aix|bsd|osx|sunos))"
 )

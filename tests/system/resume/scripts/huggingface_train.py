@@ -54,7 +54,8 @@ def train(data=rows, callbacks=(), collator=None, resume=None, **options):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "max_position_embeddings": 6}
     config = BertConfig(vocab_size=20, num_hidden_layers=1, num_attention_heads=1, **sizes)
     usual = {"per_device_train_batch_size": 4, "num_train_epochs": 2, "learning_rate": 0.01}
-    usual |= {"logging_steps": 2, "save_strategy": "no", "report_to": [], "use_cpu": True}
+    usual |= {"logging_steps": 2, "save_strategy": "no", "report_to": []}
+    usual["use_cpu"] = not torch.cuda.is_available()
     trainer = Trainer(
         BertForMaskedLM(config),
         TrainingArguments("run", **usual | options),
@@ -86,6 +87,11 @@ def early_stopping():
 
 def stream():
     train(Stream(), max_steps=5)
+
+
+def half_precision():
+    """Only for a GPU."""
+    train(fp16=True, gradient_accumulation_steps=2, eval_strategy="epoch")
 
 
 def workers():

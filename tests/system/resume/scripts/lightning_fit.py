@@ -174,6 +174,31 @@ def stream():
     fit(Model(), DataLoader(Stream(), 3), val_check_interval=3, **options)
 
 
+def on_card():
+    """Only for a GPU. Its batches come from the card's generator, which dropout uses too."""
+
+    class Simulated(IterableDataset):
+        def __iter__(self):
+            walk = torch.zeros(5, device="cuda")
+            for _ in range(12):
+                walk = walk + torch.randn_like(walk)
+                yield walk[:4], walk[4:]
+
+    fit(Model(), DataLoader(Simulated(), 3), max_epochs=2, precision="16-mixed")
+
+
+def recurrent():
+    """On a GPU, cuDNN has generators of its own for this dropout."""
+
+    class Recurrent(nn.GRU):
+        def forward(self, x):
+            return super().forward(x)[0]
+
+    model = Model()
+    model.backbone = Recurrent(4, 8, num_layers=2, dropout=0.5)
+    fit(model, loader(), max_epochs=2)
+
+
 def feedback():
     class Experience(IterableDataset):
         def __init__(self, memory):
