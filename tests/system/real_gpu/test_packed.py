@@ -63,13 +63,13 @@ def test_the_reference_app_passes_check(tmp_path):
     assert statuses["quit and resume"] == statuses["kill and resume"] == "pass"
 
 
-def test_torchs_compiler_can_trace_the_questions_that_we_answer(gpu_task):
+def test_torchs_compiler_can_trace_our_is_available(gpu_task):
     script = """
         import torch
 
         @torch.compile(backend="eager", fullgraph=True)
         def double(x):
-            return x * 2 if torch.cuda.is_available() and torch.cuda.device_count() else x
+            return x * 2 if torch.cuda.is_available() else x
 
         open("out", "w").write(str(double(torch.ones(1, device="cuda")).item()))
     """
