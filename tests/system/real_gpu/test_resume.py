@@ -49,6 +49,22 @@ class Loop(NamedTuple):
         )
 
 
+def recurrent(layer):
+    return Loop(
+        f"""
+        model = {layer}.cuda()
+        optimizer = torch.optim.Adam(model.parameters())
+        """,
+        """
+        optimizer.zero_grad()
+        model(torch.randn(5, 2, 4, device="cuda"))[0].sum().backward()
+        optimizer.step()
+        """,
+        "model optimizer",
+        "weights(model)",
+    )
+
+
 LOOPS = {
     "mixed precision": Loop(
         """
@@ -68,32 +84,8 @@ LOOPS = {
         "model optimizer scaler",
         "weights(model), scaler.get_scale()",
     ),
-    "an LSTM, whose weights are views of one buffer": Loop(
-        """
-        model = nn.LSTM(4, 4, 2).cuda()
-        optimizer = torch.optim.Adam(model.parameters())
-        """,
-        """
-        optimizer.zero_grad()
-        model(torch.randn(5, 2, 4, device="cuda"))[0].sum().backward()
-        optimizer.step()
-        """,
-        "model optimizer",
-        "weights(model)",
-    ),
-    "an LSTM with dropout": Loop(
-        """
-        model = nn.LSTM(4, 4, 2, dropout=0.5).cuda()
-        optimizer = torch.optim.Adam(model.parameters())
-        """,
-        """
-        optimizer.zero_grad()
-        model(torch.randn(5, 2, 4, device="cuda"))[0].sum().backward()
-        optimizer.step()
-        """,
-        "model optimizer",
-        "weights(model)",
-    ),
+    "an LSTM, whose weights are views of one buffer": recurrent("nn.LSTM(4, 4, 2)"),
+    "an LSTM with dropout": recurrent("nn.LSTM(4, 4, 2, dropout=0.5)"),
     "a generator from the set-up": Loop(
         "noise, drawn = torch.Generator('cuda').manual_seed(1), []",
         "drawn.append(torch.rand((), device='cuda', generator=noise))",
