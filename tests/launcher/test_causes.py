@@ -163,6 +163,12 @@ def test_faults_of_the_script_itself(workshop, script, outcome, cause, words):
     assert words in found.detail
 
 
+@pytest.mark.parametrize("is_automatic", [False, True])
+def test_a_syntax_error_is_placed_in_the_script_alone(workshop, is_automatic):
+    _, found = failure(workshop, "x = 1\ndef (", run={"auto_checkpoint": is_automatic})
+    assert found.detail == "SyntaxError: invalid syntax (train.py, line 2)"
+
+
 def test_what_the_app_handled_is_no_cause(workshop):
     script = f"""
         import multiprocessing, os, signal

@@ -277,6 +277,13 @@ def test_a_threads_exception_may_be_the_hosts_doing(types, message, cause):
     assert found is None or found.detail.startswith("thread saver raised ")
 
 
+def test_a_kernels_failed_assertion_is_no_host_fault_in_a_thread_either():
+    thread = raising("RuntimeError", "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED when calling x")
+    printed = "Indexing.cu:9: select: block: [3,0,0], thread: [1,0,0] Assertion `i < n` failed.\n"
+    assert diagnosis.host_fault(thread, {}, "epoch 3\n").cause.name == "gpu-fault"
+    assert diagnosis.host_fault(thread, {}, printed) is None
+
+
 def test_the_apps_own_mapping_comes_before_a_host_fault():
     thread = raising("mylib.Bad MemoryError")
     assert diagnosis.host_fault(thread, {"mylib.Bad": "bad-input"}) is None

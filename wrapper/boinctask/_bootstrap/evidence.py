@@ -20,6 +20,7 @@ from .imports import after_import
 from .patching import around
 
 _MAYBE_THE_HOSTS = (OSError, MemoryError, RuntimeError)
+_COMPILER_HOOK = "boinctask._auto.modules"
 _MAX_CHAIN = 8
 _OUTER_FRAMES, _INNER_FRAMES = 10, 20
 _MESSAGE_HEAD, _MESSAGE_TAIL = 1000, 3000  # a remote traceback has its point at the end
@@ -89,10 +90,15 @@ def _frames(error: BaseException) -> Iterator[Frame]:
     entry = error.__traceback__
     while entry:
         code, line = entry.tb_frame.f_code, entry.tb_lineno or 0
-        if entry.tb_frame.f_globals.get("__package__") != __package__:
+        if not _only_passes_calls_on(entry.tb_frame.f_globals):
             source = linecache.getline(code.co_filename, line).strip()[:200]
             yield Frame(code.co_filename, line, code.co_name, source)
         entry = entry.tb_next
+
+
+def _only_passes_calls_on(module: dict[str, Any]) -> bool:
+    """Tell whether these are the globals of one of our hooks, whose frames would mislead."""
+    return module.get("__package__") == __package__ or module.get("__name__") == _COMPILER_HOOK
 
 
 def _free(path: str) -> int:

@@ -64,11 +64,15 @@ def diagnose(evidence: Evidence, app_errors: Mapping[str, str]) -> Diagnosis:
     return found
 
 
-def host_fault(incident: Incident, app_errors: Mapping[str, str]) -> Diagnosis | None:
+def host_fault(
+    incident: Incident, app_errors: Mapping[str, str], output: str = ""
+) -> Diagnosis | None:
     """Diagnose a thread's or worker's exception if it is the host's doing, and not the app's."""
     if not incident.chain:
         return None
-    found = _Reader(Evidence(incident), app_errors).of_other(incident)
+    reader = _Reader(Evidence(incident, output=output), app_errors)
+    found = reader.of_other(incident)
+    found = reader.of_failed_kernel(found) or found
     is_hosts = (
         found.cause.name in ("disk-full", "out-of-memory", "shared-memory-full")
         or found.cause.name.startswith("gpu-")
@@ -190,7 +194,7 @@ class _Reader:
     def of_failed_kernel(self, found: Diagnosis) -> Diagnosis | None:
         """Diagnose a kernel's failed assertion, which the next call reports in words of its own.
 
-        cuBLAS and cuDNN say the same after one as they do of a faulty card or a full one.
+        cuBLAS says the same after one as it does of a faulty card or a full one.
         """
         if not found.cause.name.startswith("gpu-") and "device-side assert" not in found.detail:
             return None

@@ -96,8 +96,9 @@ def headline(error: Error) -> str:
     # NLTK starts its messages with a row of stars.
     message = next((line.strip()[:400] for line in lines if line.strip().strip("*")), "")
     frame = innermost(error.frames)
-    place = f" at {file_name(frame)}:{frame.line}" if frame else ""
-    return _titled(error, message) + place
+    if frame is None or frame.file.startswith("<frozen "):  # Python could not load the script
+        return _titled(error, message)
+    return f"{_titled(error, message)} at {file_name(frame)}:{frame.line}"
 
 
 def render(chain: tuple[Error, ...]) -> str:

@@ -69,9 +69,8 @@ class Observer:
                 return self._spoil(self._deaths.of_child(report))
             case _wire.Raised(role=role, chain=chain) if chain:
                 incident = self.witness.raised(report)
-                if role != "main" and (
-                    fault := host_fault(incident, self._setting.task.job.errors)
-                ):
+                app_errors, output = self._setting.task.job.errors, self._setting.log.tail()
+                if role != "main" and (fault := host_fault(incident, app_errors, output)):
                     return self._spoil(Spoiler(fault))
             case _wire.Dump(line):
                 self.witness.dumped(line)
