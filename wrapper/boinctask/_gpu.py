@@ -6,7 +6,6 @@ Nothing here starts CUDA in a process that has not used it, except to restore st
 from __future__ import annotations
 
 import gc
-import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -31,12 +30,6 @@ def finish_work() -> None:
     """Wait for every stream. A tensor's copy waits for only one, and pinned memory for none."""
     if is_in_use():
         sys.modules["torch.cuda"].synchronize()
-
-
-def has_failed(error: Exception) -> bool:
-    """Tell whether this is CUDA's report of a fault, or of a lack of memory."""
-    is_cudas = re.match(r"CUDA (error|out of memory)", str(error))
-    return isinstance(error, RuntimeError) and bool(is_cudas)
 
 
 def move_optimizer_states(objects: Iterable[Any]) -> None:

@@ -211,26 +211,56 @@ def test_a_shuffling_loader_in_the_middle_of_an_epoch(auto, plain, options):
     assert (work_of(rough), rough.launches, rough.notes) == (16, 6, set())
 
 
-def test_a_gpus_fault_in_a_restore_does_not_cost_the_checkpoint(auto, plain):
-    body = """
+def short_of_memory(fault):
+    """A loop that meets the fault at the moment which the variable IS_FULL names."""
+    return f"""
+        import torch
+        def allocate(when):
+            if os.environ.get("IS_FULL") == when:
+                {fault}
         def remake():
-            if "IS_FULL" in os.environ:
-                raise RuntimeError("CUDA out of memory.")
-            return OnCard()
-        class OnCard:
+            allocate("restore")
+            return Large("save")
+        class Large:
+            __slots__ = ("when",)
+            def __init__(self, when):
+                self.when = when
             def __reduce__(self):
+                allocate(self.when)
                 return remake, ()
-        held = []
+        held = [Large("survey")]
         for n in range(4):
-            held.append(OnCard())
+            held.append(Large("save"))
             deliver(work(), len(held))
     """
+
+
+@pytest.mark.parametrize("when", ["survey", "restore"])
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("raise RuntimeError('CUDA out of memory.')", "CUDA out of memory"),
+        ("torch.empty(1 << 50)", "can't allocate memory"),
+        ("bytes(1 << 60)", "MemoryError"),
+    ],
+)
+def test_a_lack_of_memory_does_not_cost_the_checkpoint(auto, plain, when, fault, words):
+    body = short_of_memory(fault)
     rough = auto(body)
     rough.launch(quit_at(2))
-    rough.variables["IS_FULL"] = "1"
-    assert (rough.status_of_launch(), "CUDA out of memory" in rough.log) == (1, True)
+    rough.variables["IS_FULL"] = when
+    assert (rough.status_of_launch(), words in rough.log) == (1, True)
     del rough.variables["IS_FULL"]
-    assert (rough.run().files(), work_of(rough)) == (plain(body).files(), 4)
+    assert (rough.run().files(), work_of(rough), rough.notes) == (plain(body).files(), 4, set())
+
+
+@pytest.mark.parametrize("when", ["survey", "save"])
+def test_a_script_with_no_memory_to_spare_for_checkpoints_runs_without(auto, plain, when):
+    body = short_of_memory("bytes(1 << 60)")
+    rough = auto(body)
+    rough.variables["IS_FULL"] = when
+    assert rough.run([quit_at(2)]).files() == plain(body).files()
+    assert (rough.saves, ["MemoryError" in note for note in rough.notes]) == (0, [True])
 
 
 def test_no_save_is_made_while_gradients_are_still_to_flow(auto, plain):

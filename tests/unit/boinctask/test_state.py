@@ -10,6 +10,7 @@ import pytest
 
 import boinctask
 from boinctask._errors import CannotResume
+from boinctask._frameworks import attributes
 from boinctask._graph import memory
 
 
@@ -371,6 +372,36 @@ def test_what_a_module_holds_and_cannot_be_saved_is_named_in_a_note(launch):
     assert torch.equal(again["model"].pending, state["model"].pending)
     with pytest.raises(CannotResume, match="graph that was built before the checkpoint"):
         again["model"].pending.backward()
+
+
+class ShortOfMemory:
+    __slots__ = ()
+
+    def __reduce__(self):
+        return bytes, (bytes(1 << 60),)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_no_state_is_left_out_for_a_lack_of_memory(launch, is_new):
+    class Owner:
+        def __getstate__(self):  # so what it holds is left out, if that cannot be saved
+            return vars(self)
+
+    def save():
+        owner = Owner()
+        owner.held = None if is_new else ShortOfMemory()
+        checkpoint = boinctask.Checkpoint({"owner": owner})
+        owner.held = ShortOfMemory()
+        checkpoint.save()
+
+    launch()
+    with pytest.raises(MemoryError):
+        save()
+
+
+def test_no_attribute_of_a_callback_is_left_out_for_a_lack_of_memory():
+    with pytest.raises(MemoryError):
+        attributes.split(types.SimpleNamespace(held=ShortOfMemory()), skip=())
 
 
 def test_torch(launch):

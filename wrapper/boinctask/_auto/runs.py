@@ -12,7 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, NoReturn
 
-from .. import _gpu, _graph, _saver, _task
+from .. import _errors, _graph, _saver, _task
 from .._graph import tensors, values
 from .._state import GLOBAL_GENERATORS
 from .._wire import AUDIT_VARIABLE, FRESH_SET_UP, PERIOD, STOP
@@ -121,6 +121,8 @@ class Run:
             roots = {**present.named_values(), "(the global random generators)": GLOBAL_GENERATORS}
             survey = _graph.Survey(roots, self._runs.rules)
         except Exception as error:  # such as a tensor of `vmap`'s, which has no memory
+            if self._has_checkpoint and _errors.is_the_hosts(error):
+                raise
             self._obstacle = values.reason(error)
             return
         if survey.obstacles:
@@ -138,11 +140,9 @@ class Run:
             self._has_checkpoint = self._get_saver().load(
                 lambda file, format: restored.update(self._read(file))
             )
-        except (OSError, MemoryError):
-            raise
         except Exception as error:
-            if _gpu.has_failed(error):  # the checkpoint is not at fault, and a later launch has it
-                raise
+            if isinstance(error, OSError) or _errors.is_the_hosts(error):
+                raise  # a later launch still has the checkpoint
             self.start_over(error)
         if not self._has_checkpoint:
             return None
@@ -249,6 +249,10 @@ class Run:
             return _graph.Snapshot(self._survey, named, drops_graphs)
         except _graph.Unsaveable as error:
             return f"{error.name}: {error.reason}"
+        except Exception as error:
+            if not _errors.is_the_hosts(error):
+                raise
+            return values.reason(error)  # the script may have room enough to go on
 
     def _read(self, file: io.BufferedReader) -> dict[str, Any]:
         if not self._survey:

@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Collection
 from typing import Any
 
+from .._errors import is_the_hosts
 from .._graph.sorting import forgets_when_pickled
 from .._task import note_once
 
@@ -48,7 +49,9 @@ def label(number: int, callback: Any) -> str:
 def _can_be_pickled(value: Any) -> bool:
     try:
         _Trial(_Discard(), protocol=5).dump(value)
-    except Exception:  # whatever a library's `__reduce__` chooses to raise
+    except Exception as error:  # whatever a library's `__reduce__` chooses to raise
+        if is_the_hosts(error):
+            raise
         return False
     return True
 

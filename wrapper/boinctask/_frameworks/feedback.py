@@ -13,6 +13,8 @@ from typing import Any
 from torch.nn import Module
 from torch.utils.data import IterableDataset
 
+from .._errors import is_the_hosts
+
 
 class Feedback:
     """Create it before the first batch, and ask it after that batch."""
@@ -34,5 +36,7 @@ class Feedback:
 def _digest(value: Any) -> bytes | None:
     try:
         return hashlib.sha256(pickle.dumps(value)).digest()
-    except Exception:  # whatever a library's `__reduce__` chooses to raise
+    except Exception as error:  # whatever a library's `__reduce__` chooses to raise
+        if is_the_hosts(error):
+            raise
         return None

@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
-from .. import _gpu
+from .. import _errors, _gpu
 from . import attributes, kinds, memory, sorting, tensors, values
 from .kinds import PLAIN, Kind
 from .memory import Block, Layout
@@ -179,9 +179,11 @@ class Snapshot:
             return ""
         try:
             self._pickler.dump(value)
-        except (OSError, EOFError, MemoryError):
+        except (OSError, EOFError):  # a failing disk or a dead worker
             raise
         except Exception as error:
+            if _errors.is_the_hosts(error):
+                raise
             if isinstance(error, RecursionError) and not self._flattens:
                 raise
             self._pickler = _Pickler(_Discard(), self)  # its memo holds what it did not finish

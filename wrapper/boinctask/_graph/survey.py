@@ -8,7 +8,7 @@ import types
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from .. import _gpu
+from .. import _errors, _gpu
 from . import attributes, kinds, memory, sorting, values
 from .kinds import PLAIN, Kind, Parts
 from .memory import Block
@@ -109,6 +109,8 @@ class Survey:
             # What is the same object both times is a part of it, and was not made for the pickle.
             return list(_shared("", *(values.reduce(value, self.rules) for _ in range(2))))
         except Exception as error:
+            if _errors.is_the_hosts(error):
+                raise
             self.obstacles.append((found, values.reason(error)))
             return ()
 
