@@ -27,11 +27,10 @@ unpack._write = wait_and_write
 ENDLESS = """
 unpack_all = unpack.unpack
 def unpack_slowly(sources, folder, prefix, threads, pace, offers):
-    linked = unpack_all(sources, folder, prefix, threads, pace, offers)
+    unpack_all(sources, folder, prefix, threads, pace, offers)
     while not os.path.exists("unthrottled"):
         pace()
         time.sleep(0.01)
-    return linked
 unpack.unpack = unpack_slowly
 """
 

@@ -26,14 +26,14 @@ def refuse(*arguments):
 os.link = refuse
 """
 
-KILL_AT_LINK = """
+SIGNAL_AT_LINK = """
 import os
 left = [{}]
 def count(event, arguments):
     if event == "os.link":
         left[0] -= 1
         if left[0] < 0:
-            os.kill(os.getpid(), 9)
+            os.kill(os.getpid(), {})
 sys.addaudithook(count)
 """
 
@@ -68,9 +68,10 @@ def versions(workshop, tmp_path):
     return Versions(workshop, tmp_path / "project")
 
 
-def is_true(prefix):
+def is_true(prefix, but=None):
     """Whether the first release's launcher, which knows only stamps, would find no damage."""
     stamps = json.loads(prefix.with_suffix(".seal").read_bytes())["stamps"]
+    stamps.pop(but, None)
     found = {name: (prefix / name).lstat() for name in stamps}
     return stamps == {k: v.st_size ^ v.st_mtime_ns ^ v.st_ctime_ns << 1 for k, v in found.items()}
 
@@ -165,9 +166,16 @@ def test_without_hard_links_everything_is_unpacked(versions, number):
     assert not shared(old, new)
 
 
+def test_a_quit_while_linking_leaves_the_donor_a_true_seal(versions):
+    old = versions.install(0)
+    assert versions.task(1).start(rig=SIGNAL_AT_LINK.format(4, 15)).wait().code == 0
+    assert (old / MODULE).stat().st_nlink == 1
+    assert is_true(old)
+
+
 def test_a_kill_while_linking_costs_neither_version_anything(versions):
     old = versions.install(0)
-    assert versions.task(1).start(rig=KILL_AT_LINK.format(4)).wait().code == -9
+    assert versions.task(1).start(rig=SIGNAL_AT_LINK.format(4, 9)).wait().code == -9
     assert MODULE in shared(old, versions.install(1))
     assert is_true(old)
 
@@ -182,6 +190,20 @@ def test_an_update_needs_room_only_for_what_has_changed(workshop, small_disk):
     other = versions.task(2)
     assert other.run(rig=NO_LINKS.format(errno.EPERM)).outcome == "postponed"
     assert "the project folder needs" in other.summary.detail
+
+
+def test_a_file_that_the_donor_has_lost_is_not_unpacked_without_room(workshop, small_disk):
+    disk = small_disk(150)
+    versions = Versions(workshop, disk.path / "project")
+    old = versions.install(0)
+    versions.hold(0)
+    (old / "cargo").unlink()
+    new = versions.task(1)
+    disk.fill(leave=preflight.CLIENT_BYTES + MB)
+    assert new.run().outcome == "postponed"
+    assert "the project folder needs" in new.summary.detail
+    assert [path for path in old.parent.iterdir() if path.is_dir()] == [old]
+    assert is_true(old, but="cargo")
 
 
 def test_a_donor_is_evicted_if_sharing_leaves_too_little_room(workshop, small_disk):

@@ -105,7 +105,6 @@ class Catalog:
         ]
 
     def relative(self, entry: str) -> Relative:
-        """Look at an entry's files. The caller holds its lock."""
         return Relative(self.root / entry, self._layers(entry))
 
     def evict(

@@ -6,10 +6,10 @@ The tree is written at its final path, and counts only once it is sealed.
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from boincwrap import files
 from boincwrap.files import Pace
@@ -18,7 +18,7 @@ from boincwrap.formats.layer import FOLDER, LINK, BadLayer, Entry, disk_bytes, r
 from boincwrap.host import host
 from boincwrap.store import contents, relocate, seal, sharing, unpack
 from boincwrap.store.seal import Seal
-from boincwrap.store.sharing import Linked, Relative
+from boincwrap.store.sharing import Linker, Relative
 from boincwrap.store.threads import share_out
 from boincwrap.store.unpack import Source
 
@@ -35,6 +35,17 @@ class PathTooLong(Exception):
 
 class KeepsVanishing(Exception):
     """The tree cannot be written, since something removes its files meanwhile."""
+
+
+class Loan(NamedTuple):
+    """What a new tree expects of its relatives."""
+
+    relatives: Sequence[Relative]
+    offered: Set[str]
+    make_room: Callable[[Set[str]], None]  # for offered files that turn out to be damaged
+
+
+_NO_LOAN = Loan((), frozenset(), lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -104,26 +115,22 @@ class Installed:
                 found.add(entry.path)
         return found
 
-    def offers(self, relatives: Sequence[Relative], pace: Pace) -> dict[str, str]:
-        """Find the files that relatives have already: their paths, by those in this tree."""
-        found: dict[str, str] = {}
-        for relative in relatives:
-            for source in self._sources:
-                if source.file.name in relative.layers:
-                    pace()
-                    for entry in source.entries:
-                        if path := relative.offer(entry, self.read_only):
-                            found[entry.path] = path
-        return found
+    def offered_by(self, relatives: Sequence[Relative]) -> set[str]:
+        """List the files that relatives should have already. None is looked at yet."""
+        return {
+            entry.path
+            for source in self._sources
+            if any(source.file.name in relative.layers for relative in relatives)
+            for entry in filter(contents.is_verbatim, source.entries)
+        }
 
-    def install(self, threads: int, pace: Pace, offers: Mapping[str, str] = {}) -> Linked:
+    def install(self, threads: int, pace: Pace, loan: Loan = _NO_LOAN) -> None:
         """Link the offered files, unpack the others, and seal the tree. Or leave nothing of it."""
         self._check_place()
-        stamps, linked = _despite_removals(functools.partial(self._unpack, threads, pace, offers))
+        stamps = _despite_removals(functools.partial(self._unpack, threads, pace, loan))
         self.repair(stamps, seal.missing(stamps), threads, pace)
-        return linked
 
-    def repair(self, stamps: dict[str, int], paths: set[str], threads: int, pace: Pace) -> None:
+    def repair(self, stamps: dict[str, int], paths: Set[str], threads: int, pace: Pace) -> None:
         """Replace files by renaming, which disturbs neither running tasks nor relatives.
 
         A file that is taken away each time is sealed as missing, since no task may need it.
@@ -137,10 +144,12 @@ class Installed:
             self.seal.write(stamps)
             paths = seal.missing(stamps)
 
-    def remove(self) -> None:
+    def remove(self, relatives: Sequence[Relative] = ()) -> None:
         """Remove the tree, its seal first."""
         self.seal.remove()
-        sharing.remove_tree(self.folder)
+        if os.path.lexists(self.folder):
+            with sharing.restamping(relatives):
+                sharing.remove_tree(self.folder)
 
     @functools.cached_property
     def _sources(self) -> list[Source]:
@@ -165,21 +174,24 @@ class Installed:
             length = len(os.fsencode(self.folder))
             raise PathTooLong(f"the environment's path of {length} bytes is too long: {fault}")
 
-    def _unpack(
-        self, threads: int, pace: Pace, offers: Mapping[str, str]
-    ) -> tuple[dict[str, int], Linked]:
-        written = [entry for entry in self._entries if entry.path not in offers]
+    def _unpack(self, threads: int, pace: Pace, loan: Loan) -> dict[str, int]:
         try:
-            linked = unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
-            stamps = self._finish(written, threads, pace)
-            stamps |= {path: seal.stamp(linked.get(path)) for path in offers}
+            linker = Linker(loan.relatives, self.folder, self.read_only)
+            with contextlib.closing(linker):
+                offers = unpack.Offers(loan.offered, linker)
+                unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
+            written = [entry for entry in self._entries if entry.path not in loan.offered]
+            stamps = linker.stamps | self._finish(written, threads, pace)
+            if damaged := loan.offered - stamps.keys():
+                loan.make_room(damaged)
+                stamps |= self._replace(damaged, threads, pace)
             self.seal.write(stamps)
         except BaseException:
-            self.remove()
+            self.remove(loan.relatives)
             raise
-        return stamps, linked
+        return stamps
 
-    def _replace(self, paths: set[str], threads: int, pace: Pace) -> dict[str, int]:
+    def _replace(self, paths: Set[str], threads: int, pace: Pace) -> dict[str, int]:
         sources = [
             replace(source, entries=[entry for entry in source.entries if entry.path in paths])
             for source in self._sources
@@ -216,7 +228,7 @@ class Installed:
         def sync() -> None:
             host.sync_tree(self.folder, regular, pace)
 
-        share_out([stamp] if self.is_small else [sync, stamp], threads, pace)
+        share_out([stamp] if self.is_small else [stamp, sync], threads, pace)
         return stamps
 
 

@@ -4,8 +4,8 @@ import contextlib
 import functools
 import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from boincwrap import files
@@ -16,12 +16,12 @@ from boincwrap.files import Pace
 from boincwrap.formats import layout
 from boincwrap.formats.job import Job, Location, Tree
 from boincwrap.host import host
-from boincwrap.store import allowance, preflight, seal, sharing
+from boincwrap.store import allowance, preflight, seal
 from boincwrap.store.catalog import Catalog, entry_id
-from boincwrap.store.installed import Installed
+from boincwrap.store.installed import Installed, Loan
 from boincwrap.store.locks import Locks
 from boincwrap.store.preflight import Need, NoRoom
-from boincwrap.store.sharing import CannotLink, Linked, Relative
+from boincwrap.store.sharing import CannotLink, Relative
 
 _FILES_PER_FOLDER = 4  # a low guess, to count the inodes of folders that no layer lists
 
@@ -32,8 +32,8 @@ class _Plan:
 
     target: Installed
     stamps: dict[str, int] | None  # None if it is not there at all
-    damaged: set[str] = field(default_factory=set)
-    offers: dict[str, str] = field(default_factory=dict)
+    damaged: Set[str] = frozenset()
+    offered: Set[str] = frozenset()
 
 
 def folder_of(tree: Tree, slot: Path, project_dir: str) -> Path:
@@ -161,14 +161,16 @@ class Provider:
     ) -> list[str]:
         # Each is a copy, since it keeps its layers' indexes, which take much memory.
         targets = [replace(each) for each in self._trees.values()]
-        is_wanted = not all(each.seal.exists() for each in targets if self._is_shared(each))
-        relatives = [self._shared.relative(entry) for entry in donors if is_wanted]
-        with sharing.restamping(relatives) as linked:
-            plans = [self._plan(each, relatives, thorough, pace) for each in targets]
+        relatives = [self._shared.relative(entry) for entry in donors]
+
+        def make_room(plans: list[_Plan]) -> None:
             refusal = functools.partial(self._refusal, plans, other_needs)
             self._evict_while(refusal, locked=[*self._trees, *donors])
-            for plan in plans:
-                self._carry_out(plan, linked, pace)
+
+        plans = [self._plan(each, relatives, thorough, pace) for each in targets]
+        make_room(plans)
+        for plan in plans:
+            self._carry_out(plan, relatives, make_room, pace)
         return sorted(path for plan in plans for path in plan.damaged)
 
     def _plan(
@@ -176,22 +178,33 @@ class Provider:
     ) -> _Plan:
         stamps = each.stamps()
         if stamps is None:
-            each.remove()  # what a killed launch has left
-            offers = each.offers(relatives, pace) if self._is_shared(each) else {}
-            return _Plan(each, None, offers=offers)
+            each.remove(relatives)  # what a killed launch has left
+            offered = each.offered_by(relatives) if self._is_shared(each) else set()
+            return _Plan(each, None, offered=offered)
         if damaged := each.changed(stamps):
             damaged -= each.clear(stamps, damaged, pace)
         if thorough or each.is_small:
             damaged |= each.rotten(pace)
         return _Plan(each, stamps, damaged)
 
-    def _carry_out(self, plan: _Plan, linked: Linked, pace: Pace) -> None:
+    def _carry_out(
+        self,
+        plan: _Plan,
+        relatives: list[Relative],
+        make_room: Callable[[list[_Plan]], None],
+        pace: Pace,
+    ) -> None:
         each, catalog = plan.target, Catalog(plan.target.folder.parent)
         # A record has the layers' physical names. Those rarely differ, so spare reading the links.
         if not catalog.lists(each.folder.name, [layer.name for layer in each.tree.layers]):
             catalog.record(each.folder.name, each.layer_files)
         if plan.stamps is None:
-            linked.update(each.install(self._threads, pace, plan.offers))
+            loan = Loan(
+                relatives if plan.offered else (),
+                plan.offered,
+                lambda damaged: make_room([_Plan(each, None, damaged)]),
+            )
+            each.install(self._threads, pace, loan)
         elif plan.damaged:
             each.repair(plan.stamps, plan.damaged, self._threads, pace)
         catalog.claim(each.folder.name, self._slot)
@@ -209,10 +222,10 @@ class Provider:
         each = plan.target
         place = f"the {'project' if self._is_shared(each) else 'slot'} folder"
         entries = len(plan.damaged) or each.tree.entries
-        inodes = entries + entries // _FILES_PER_FOLDER - len(plan.offers)
+        inodes = entries + entries // _FILES_PER_FOLDER - len(plan.offered)
         if plan.damaged:
             return Need(place, each.folder.parent, each.bytes_of(plan.damaged), inodes)
-        linked = each.bytes_of(plan.offers) if plan.offers else 0
+        linked = each.bytes_of(plan.offered) if plan.offered else 0
         return Need(place, each.folder.parent, each.tree.disk_bytes - linked, inodes, linked)
 
     def _evict_obsolete(self, but: Sequence[str] = ()) -> None:

@@ -7,8 +7,9 @@ holds the relatives' locks and amends their seals, or their tasks would take it 
 import contextlib
 import operator
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from boincwrap import files
 from boincwrap.formats.layer import Entry
@@ -16,7 +17,7 @@ from boincwrap.host import host
 from boincwrap.store import contents, seal
 from boincwrap.store.seal import Seal
 
-Linked = dict[str, os.stat_result]  # the status of each new link, by its path in its tree
+_Statuses = dict[str, os.stat_result]  # by the files' paths in their tree
 
 _HELD = "held"  # a folder of the store
 _apart_from_links = operator.attrgetter("st_dev", "st_ino", "st_mode", "st_size", "st_mtime_ns")
@@ -26,46 +27,58 @@ class CannotLink(Exception):
     """The file system has refused a hard link."""
 
 
-class Relative:
-    """A tree as it is now, before links to its files come or go."""
+class Relative(NamedTuple):
+    """A sealed tree whose lock is held."""
 
-    def __init__(self, folder: Path, layers: Collection[str]) -> None:
-        self.layers = layers  # the names of their files
-        self._seal = Seal(folder)
-        self._root = str(folder)
-        self._stamps: dict[str, int] = {}
+    folder: Path
+    layers: Collection[str]  # the names of their files
+
+
+class _Amendment:
+    """Keeps a relative's stamps true while links to its files come or go."""
+
+    def __init__(self, relative: Relative) -> None:
+        self.root, self.layers = str(relative.folder), relative.layers
+        self._folder = relative.folder
+        self._seal = Seal(relative.folder)
+        self._as_read: dict[str, int] = {}
         with contextlib.suppress(OSError):
-            self._stamps = self._seal.read() or {}
-        self._sound = {
-            path: found
-            for path, found in seal.statuses(folder, self._stamps).items()
-            if seal.stamp(found) == self._stamps[path]
+            self._as_read = self._seal.read() or {}
+        self.stamps = dict(self._as_read)
+
+    def sound_files(self, paths: Collection[str]) -> _Statuses:
+        """Look at these files, and return those that nothing has touched."""
+        found = zip(paths, host.statuses(self._folder, paths), strict=True)
+        return {
+            path: each for path, each in found if each and seal.stamp(each) == self.stamps.get(path)
         }
 
-    def offer(self, entry: Entry, read_only: bool) -> str | None:
-        """Return the path of its file for an entry of a common layer, if that may be shared."""
-        if entry.path not in self._stamps or not contents.is_verbatim(entry):
-            return None
-        path = f"{self._root}/{entry.path}"
-        if found := self._sound.get(entry.path):
-            return path if contents.fits(found, entry, read_only) else None
-        found = seal.status(path)
+    def can_give(self, entry: Entry, sound: _Statuses, read_only: bool) -> bool:
+        """Tell whether its file may be shared. A touched one joins `sound` if it is intact."""
+        if found := sound.get(entry.path):
+            return contents.fits(found, entry, read_only)
+        path = f"{self.root}/{entry.path}"
+        found = seal.status(path) if entry.path in self.stamps else None
         if found and contents.is_as_unpacked(path, entry, read_only):
-            self._sound[entry.path] = found
-            return path
-        return None
+            sound[entry.path] = found
+            return True
+        return False
 
-    def restamp(self, linked: Linked) -> None:
-        """Enter the new change times of the files that are otherwise as they were."""
-        stamps = dict(self._stamps)
-        for path, before in self._sound.items():
-            if _is_same(linked.get(path), before):
-                stamps[path] = seal.stamp(linked[path])
-            elif _is_same(now := seal.status(f"{self._root}/{path}"), before):
-                stamps[path] = seal.stamp(now)
-        if stamps != self._stamps:
+    def restamp(self, sound: _Statuses, links: _Statuses) -> None:
+        """Enter the new change times of the files that are otherwise as they were.
+
+        The status of a new link saves a look at the same file under its old name.
+        """
+        for path, before in sound.items():
+            if _is_same(links.get(path), before):
+                self.stamps[path] = seal.stamp(links[path])
+            elif _is_same(now := seal.status(f"{self.root}/{path}"), before):
+                self.stamps[path] = seal.stamp(now)
+
+    def save(self) -> None:
+        if self.stamps != self._as_read:
             with contextlib.suppress(OSError):  # then its next task reads the files to find out
-                self._seal.amend(stamps)
+                self._seal.amend(self.stamps)
 
 
 def _is_same(now: os.stat_result | None, before: os.stat_result) -> bool:
@@ -73,17 +86,48 @@ def _is_same(now: os.stat_result | None, before: os.stat_result) -> bool:
 
 
 @contextlib.contextmanager
-def restamping(relatives: Sequence[Relative]) -> Iterator[Linked]:
-    """Let the block make and remove links to the relatives' files.
-
-    What it enters about its new links saves a look at the same files under their old names.
-    """
-    linked: Linked = {}
+def restamping(relatives: Sequence[Relative]) -> Iterator[None]:
+    """Let the block remove links to any of the relatives' files."""
+    looks = [(each, each.sound_files(each.stamps)) for each in map(_Amendment, relatives)]
     try:
-        yield linked
+        yield
     finally:
-        for relative in relatives:
-            relative.restamp(linked)
+        for each, sound in looks:
+            each.restamp(sound, {})
+            each.save()
+
+
+class Linker:
+    """Gives a new tree its relatives' files, from any thread. Close it to amend their seals."""
+
+    def __init__(self, relatives: Sequence[Relative], folder: Path, read_only: bool) -> None:
+        self.stamps: dict[str, int] = {}  # of the links that it has made
+        self._donors = [*map(_Amendment, relatives)]
+        self._folder = folder
+        self._read_only = read_only
+
+    def link(self, layer: str, entries: list[Entry], place: Callable[[str], str]) -> None:
+        """Link those of a layer's entries that are sound in a relative. `place` says where to."""
+        paths = [entry.path for entry in entries]
+        # Several may have one file under as many names, so all are looked at before any link.
+        looks = [(each, each.sound_files(paths)) for each in self._donors if layer in each.layers]
+        made: list[str] = []
+        try:
+            for entry in entries:
+                for donor, sound in looks:
+                    if donor.can_give(entry, sound, self._read_only):
+                        link(f"{donor.root}/{entry.path}", place(entry.path))
+                        made.append(entry.path)
+                        break
+        finally:
+            links = seal.statuses(self._folder, made)
+            for each, sound in looks:
+                each.restamp(sound, links)
+        self.stamps.update(zip(links, map(seal.stamp, links.values()), strict=True))
+
+    def close(self) -> None:
+        for each in self._donors:
+            each.save()
 
 
 def link(source: str, target: str) -> None:

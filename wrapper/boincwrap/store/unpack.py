@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import threading
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,8 +23,8 @@ from boincwrap.formats.layer import (
     decompress_into,
 )
 from boincwrap.host import host
-from boincwrap.store import relocate, seal, sharing
-from boincwrap.store.sharing import Linked
+from boincwrap.store import relocate
+from boincwrap.store.sharing import Linker
 from boincwrap.store.threads import share_out
 from boincwrap.store.writeback import Writeback
 
@@ -38,6 +38,14 @@ class Source:
     file: Path
     frames: list[ZstdFrame]
     entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Offers:
+    """The entries to take from relatives instead."""
+
+    paths: Container[str]
+    linker: Linker
 
 
 @dataclass(frozen=True)
@@ -113,30 +121,27 @@ def unpack(
     prefix: Path,
     threads: int,
     pace: Pace,
-    offers: Mapping[str, str] = {},
-) -> Linked:
+    offers: Offers | None = None,
+) -> None:
     """Write the entries into a new `folder`, relocated for their final place, `prefix`.
 
-    An entry whose path is in `offers` becomes a hard link to the file that is given there.
-    Return the statuses of those links.
+    One that is among the `offers` becomes a hard link, or is left out if no relative has it sound.
     """
     entries = [entry for source in sources for entry in source.entries]
     folders = folders_of(entries)
     _refuse_clashes(entries, folders)
     tree = _NewTree(folder)
-    pieces = [piece for source in sources for piece in _pieces(source, offers)]
+    skipped = offers.paths if offers else ()
+    pieces = [piece for source in sources for piece in _pieces(source, skipped)]
     # Made first, so that one which is removed between two pieces does not come back with a hole.
     cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
     for entry in cut.values():
         os.close(_create(entry, tree))
     reader, writeback = _Reader(pieces), Writeback(sum(entry.size for entry in entries))
-    jobs = [functools.partial(_write, piece, reader, tree, writeback) for piece in _mixed(pieces)]
-    links = list(offers.items())
-    linked: Linked = {}
-    for start in range(0, len(links), _LINKS_AT_A_TIME):
-        batch = dict(links[start : start + _LINKS_AT_A_TIME])
-        jobs.append(functools.partial(_link, batch, tree, linked))
-    share_out(jobs, threads, pace)
+    pieces.sort(key=lambda piece: len(piece.entries))
+    writes = [functools.partial(_write, piece, reader, tree, writeback) for piece in pieces]
+    links = _linking_jobs(sources, offers, tree) if offers else ()
+    share_out([*writes, *links], threads, pace)
     for name in folders:  # those that hold no file are still missing
         tree.make_folder(name)
     for entry in entries:
@@ -145,7 +150,6 @@ def unpack(
             relocate.relocate(f"{folder}/{entry.path}", entry, prefix)
         elif entry.kind == LINK:  # made last, so that nothing is ever written through one
             host.make_link(entry.link, folder / entry.path)
-    return linked
 
 
 def folders_of(entries: list[Entry]) -> list[str]:
@@ -186,11 +190,14 @@ def _pieces(source: Source, skipped: Container[str]) -> Iterator[_Piece]:
         offset += frame.size
 
 
-def _mixed(pieces: list[_Piece]) -> Iterator[_Piece]:
-    """Alternate frames of many small files, which need the interpreter, with frames of big ones."""
-    pieces = sorted(pieces, key=lambda piece: len(piece.entries))
-    while pieces:
-        yield pieces.pop(0 if len(pieces) % 2 else -1)
+def _linking_jobs(
+    sources: Sequence[Source], offers: Offers, tree: _NewTree
+) -> Iterator[Callable[[], None]]:
+    for source in sources:
+        offered = [entry for entry in source.entries if entry.path in offers.paths]
+        for start in range(0, len(offered), _LINKS_AT_A_TIME):
+            batch = offered[start : start + _LINKS_AT_A_TIME]
+            yield functools.partial(offers.linker.link, source.file.name, batch, tree.place)
 
 
 def _write(piece: _Piece, reader: _Reader, tree: _NewTree, writeback: Writeback) -> None:
@@ -217,9 +224,3 @@ def _create(entry: Entry, tree: _NewTree) -> int:
 
 def _open(entry: Entry, tree: _NewTree) -> int:
     return os.open(f"{tree.root}/{entry.path}", host.WRITE_FLAGS & ~os.O_CREAT)
-
-
-def _link(offers: dict[str, str], tree: _NewTree, linked: Linked) -> None:
-    for path, source in offers.items():
-        sharing.link(source, tree.place(path))
-    linked.update(seal.statuses(Path(tree.root), offers))  # while the CPU still has them at hand
