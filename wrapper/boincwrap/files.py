@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -82,8 +82,11 @@ def remove(path: Path | str, unlink: Callable[[Path | str], None] = host.unlink)
     host.patiently(os.rmdir, path)
 
 
-def walk(folder: Path | str) -> Iterator[tuple[str, os.stat_result]]:
-    """Yield everything below `folder` that can still be read, without following links."""
+def walk(folder: Path | str, skipped: Container[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield everything below `folder` that can still be read, without following links.
+
+    The folders whose paths are in `skipped` are not entered.
+    """
     try:
         with os.scandir(folder) as listing:
             entries = list(listing)
@@ -95,13 +98,13 @@ def walk(folder: Path | str) -> Iterator[tuple[str, os.stat_result]]:
         except OSError:
             continue
         yield entry.path, found
-        if host.is_real_folder(found):
-            yield from walk(entry.path)
+        if host.is_real_folder(found) and entry.path not in skipped:
+            yield from walk(entry.path, skipped)
 
 
-def size(folder: Path | str) -> int:
+def size(folder: Path | str, skipped: Container[str] = ()) -> int:
     """Add up the apparent sizes of regular files, as the client does for the disk bound."""
-    return sum(found.st_size for _, found in walk(folder) if stat.S_ISREG(found.st_mode))
+    return sum(found.st_size for _, found in walk(folder, skipped) if stat.S_ISREG(found.st_mode))
 
 
 def make_removable(folder: Path) -> None:

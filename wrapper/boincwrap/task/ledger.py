@@ -14,9 +14,9 @@ from boincwrap.formats.state import History, SlotState
 from boincwrap.host import Member, ProcessTree
 from boincwrap.task.context import Task
 from boincwrap.task.curves import Curves
+from boincwrap.task.slot_meter import SlotMeter
 
 _ALMOST_DONE = 0.999  # the client is told 1 only once the outputs are delivered
-_SLOT_WALK_SHARE = 0.00025  # of the time may go into measuring the slot
 _MOST_NOTES, _LONGEST_NOTE = 12, 300
 
 # Where a script reports no progress, a checkpoint after this long a run stands for getting further.
@@ -35,7 +35,8 @@ class Ledger:
         self._fraction = self._state.fraction
         self.curves = Curves(client, self.elapsed())
         self._counted: weakref.WeakKeyDictionary[ProcessTree, float] = weakref.WeakKeyDictionary()
-        self._next_slot_walk = self._last_trickle_up = 0.0
+        self._slot_meter = SlotMeter(task.slot)
+        self._last_trickle_up = 0.0
         # The client may have missed the end of an earlier launch, so our own record counts too.
         self._status = Status(
             max(task.init.wu_cpu_time, self._state.cpu),
@@ -173,19 +174,16 @@ class Ledger:
         self._change(
             peak_memory=max(self._state.peak_memory, memory),
             peak_processes=max(self._state.peak_processes, len(members)),
+            peak_slot=max(self._state.peak_slot, self._slot_meter.size_if_due() or 0),
         )
-        if time.monotonic() >= self._next_slot_walk:
-            self.measure_slot()
         self.curves.send_if_due(self.elapsed())
         if 0 < self._task.arguments.trickle_seconds <= self.elapsed() - self._last_trickle_up:
             self._last_trickle_up = self.elapsed()
             self._client.trickle_up("cpu_time", f"<cpu_time>{self._last_trickle_up:f}</cpu_time>")
 
     def measure_slot(self) -> int:
-        started = time.monotonic()
         size = files.size(self._task.slot)
         self._change(peak_slot=max(self._state.peak_slot, size))
-        self._next_slot_walk = started + (time.monotonic() - started) / _SLOT_WALK_SHARE
         return size
 
     def _secure_progress(self) -> None:
@@ -209,7 +207,9 @@ class Ledger:
         return self._status.cpu + time.process_time()
 
     def _change(self, **fields: Any) -> None:
-        self._state = replace(self._state, **fields)
+        # Each look at the app comes here, and mostly finds nothing new.
+        if any(getattr(self._state, name) != value for name, value in fields.items()):
+            self._state = replace(self._state, **fields)
 
 
 def _recall(task: Task) -> SlotState:
