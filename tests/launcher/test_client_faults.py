@@ -26,12 +26,12 @@ open("out", "w").write(f"resumed: {checkpoint.resumed}")
 BREAKS_THE_THREAD = """
 import os
 from boincwrap.client.connection import Connection
-obey = Connection._obey
-def obey_or_break(self, message):
+has_gone = Connection._client_has_gone
+def look_or_break(self, silent_ticks):
     if os.path.exists("boincwrap/work/started"):
         raise KeyError("in the thread")
-    obey(self, message)
-Connection._obey = obey_or_break
+    return has_gone(self, silent_ticks)
+Connection._client_has_gone = look_or_break
 """
 
 FAILS_TO_READ = """

@@ -8,8 +8,8 @@ from typing import SupportsFloat
 
 from . import _task, _wire
 
-_FREE_CALLS = 100  # of each name. After these, one a second is passed on
-_PAUSE_SECONDS = 1.0
+_FREE_CALLS = 100  # of each name. After these, one in each pause is passed on
+_PAUSE_SECONDS = 5.0  # each wakes the launcher, which keeps only 64 points of a curve
 
 
 class _Series:

@@ -88,19 +88,21 @@ class Connection:
         """Listen and report until we close. Return False if the client has gone before that."""
         tick = silent_ticks = 0
         time_of_day = time.time()
+        orders = Channel(segment, channels.CONTROL) if segment else None
         while not self._is_closing:
             is_status_tick = tick % _TICKS_PER_STATUS == 0
-            if segment:
-                self._obey(Channel(segment, channels.CONTROL).receive() or "")
+            if orders and (message := orders.receive()):
+                self._obey(message)
+            if segment and is_status_tick:
                 heartbeat = Channel(segment, channels.HEARTBEAT).receive()
-                silent_ticks = silent_ticks + 1 if heartbeat is None else 0
+                silent_ticks = silent_ticks + _TICKS_PER_STATUS if heartbeat is None else 0
             if is_status_tick and self._client_has_gone(silent_ticks):
                 self.control.request_stop()
                 return False  # the next client's messages are not for us
-            if segment:
+            if segment and (is_status_tick or self._checkpoint_is_news()):
                 self._send_trickle_up(segment)
                 # After a stop, the channel is kept free for the news of a last checkpoint.
-                if self._checkpoint_is_news() or (is_status_tick and not self.control.stop):
+                if self._checkpoint_is_news() or not self.control.stop:
                     self._send_status(segment)
             tick += 1
             # In a Python built for an old glibc, a wait on a lock, an event or a queue ends at a

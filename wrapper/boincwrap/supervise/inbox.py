@@ -1,5 +1,6 @@
 """The pipe on which an attempt hears from its processes."""
 
+import collections
 import contextlib
 import os
 import queue
@@ -16,6 +17,7 @@ _DRAIN_SECONDS = 5  # only a process that is stuck in a driver keeps the pipe op
 class Inbox:
     def __init__(self) -> None:
         self._waiting: queue.SimpleQueue[_wire.Event | None] = queue.SimpleQueue()
+        self._metrics: collections.deque[_wire.Measured] = collections.deque()
         self._posting = threading.Lock()
         self._is_closed = False
         self._is_limited = True
@@ -35,6 +37,9 @@ class Inbox:
         self._waiting.put(None)
 
     def receive(self, timeout: float) -> _wire.Event | None:
+        """Return an event, or wait that long for one. A script's metrics do not end the wait."""
+        if self._metrics and self._waiting.empty():
+            return self._metrics.popleft()
         try:
             return self._waiting.get(timeout=max(timeout, 0))
         except queue.Empty:
@@ -53,13 +58,16 @@ class Inbox:
                 os.close(self._writer)
                 self._listener.join(_DRAIN_SECONDS)
         left = [self._waiting.get() for _ in range(self._waiting.qsize())]
-        return [event for event in left if event is not None]
+        return [event for event in (*self._metrics, *left) if event is not None]
 
     def _listen(self, reader: int) -> None:
         decoder = _wire.Decoder()
         while data := os.read(reader, 1 << 16):
             for event in decoder.feed(data):
-                self._waiting.put(event)
-            while self._is_limited and self._waiting.qsize() > _MOST_WAITING:
+                if isinstance(event, _wire.Measured):
+                    self._metrics.append(event)
+                else:
+                    self._waiting.put(event)
+            while self._is_limited and self._waiting.qsize() + len(self._metrics) > _MOST_WAITING:
                 time.sleep(0.01)
         os.close(reader)
