@@ -39,16 +39,21 @@ def rows(task, folder):
     """`task` has not run, but its environment is in the store."""
     tree = task.slot.version.job().python.environment
     prefix = provider.folder_of(tree, task.folder, str(task.slot.project))
-    indexes = {
-        path: layer.read_index(path, each.index_sha256)
-        for each in tree.layers
-        if (path := task.slot.project / each.name)
-    }
+    indexes = indexes_of(task)
     rounds = [dict(_phases(task, indexes, prefix, folder / str(n))) for n in range(ROUNDS)]
     for name in rounds[0]:
         times = [each[name] for each in rounds]
         middle, spread = statistics.median(times), f"{min(times):.3f} to {max(times):.3f} s"
         yield Row(f"floor: {name}", "", f"{middle:.3f} s", spread, "", True)
+
+
+def indexes_of(task):
+    """The indexes of the environment's layers, by their files."""
+    return {
+        path: layer.read_index(path, each.index_sha256)
+        for each in task.slot.version.job().python.environment.layers
+        if (path := task.slot.project / each.name)
+    }
 
 
 def _phases(task, indexes, prefix, folder):

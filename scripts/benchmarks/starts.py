@@ -39,7 +39,7 @@ def downloads(version):
 def stock_task(archive, slot):
     slot.mkdir()
     os.sync()
-    _bring_into_cache([archive])
+    bring_into_cache([archive])
     before, started = _written(), time.time()
     script = 'cp "$0" env.tar.gz && tar xf env.tar.gz && bin/python bin/conda-unpack'
     script += ' && bin/python -c "$1"'
@@ -59,7 +59,7 @@ def our_task(workshop, version, variables=None):
     for each in copies:
         (task.folder / each.logical_name).unlink()
     os.sync()
-    _bring_into_cache(task.slot.project / each.source.name for each in task.slot.version.files)
+    bring_into_cache(task.slot.project / each.source.name for each in task.slot.version.files)
     before, started = _written(), time.time()
     for each in copies:
         each.copy_to(task.folder / each.logical_name)
@@ -103,7 +103,7 @@ def share(name, baseline, ours, most=None):
     )
 
 
-def _bring_into_cache(downloads):
+def bring_into_cache(downloads):
     """Read the files, as the client does to verify them. Some hosts evict idle pages in seconds."""
     for path in downloads:
         with open(path, "rb") as file:

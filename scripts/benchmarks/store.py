@@ -1,8 +1,9 @@
 """Getting an environment ready, beside the stock way, on the reference app's packages."""
 
 import os
+import statistics
 
-from benchmarks import Row, floors
+from benchmarks import Row, bare_unpacker, floors
 from benchmarks.starts import (
     FIRST_LINE,
     disk_use,
@@ -29,12 +30,14 @@ def measure(folder):
     archive = prefixes.packed_once(*PACKAGES)
     old, new = version("old"), version("new", TORCH + "  - tqdm\n")
     workshop = Workshop(folder, None)
-    rounds, grown = [], []
+    rounds, bare, grown = [], [], []
     for number in range(ROUNDS):
         # Nothing is deleted meanwhile: ext4 is slow to reuse the inodes that it has just freed.
         starts = [stock_task(archive, folder / f"stock{number}")]
         workshop.project = folder / f"plain{number}"
         starts.append(our_task(workshop, old, os.environ | floors.WITHOUT_SHA))
+        indexes = floors.indexes_of(workshop.task_of(old))
+        bare.append(bare_unpacker.seconds(indexes, folder / f"bare{number}"))
         workshop.project = folder / f"project{number}"
         starts += [our_task(workshop, old), our_task(workshop, old)]
         grown = [disk_use(workshop.project)]
@@ -43,6 +46,7 @@ def measure(folder):
     stock, without_sha, first, later, update = map(median, zip(*rounds, strict=True))
     yield faster("first task on a host", stock, first, 6)
     yield faster("the same, without SHA instructions", stock, without_sha, 0)
+    yield floor_row([starts[2].setup_seconds for starts in rounds], bare)
     yield faster("later tasks", stock, later, 40)
     yield share("slot size, later tasks", stock.slot_bytes, later.slot_bytes, 0.03)
     yield share("bytes written, later tasks", stock.written_bytes, later.written_bytes, 0.03)
@@ -62,6 +66,13 @@ def measure(folder):
     name = "download after changing the script"
     yield Row(name, "", f"{script / 1000:.0f} kB", "", "at most 100 kB", script <= 100_000)
     yield from floors.rows(workshop.task_of(old), folder / "floors")
+
+
+def floor_row(ours, bare):
+    def summed_up(times):
+        return f"{statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
+
+    return Row("its set-up, against bare unpacking", summed_up(bare), summed_up(ours), "", "", True)
 
 
 def update_row(first, update):
