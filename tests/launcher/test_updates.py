@@ -44,10 +44,12 @@ class Versions:
     def __init__(self, workshop, project):
         self.workshop, self.project = workshop, project
 
-    def task(self, number, script=USER, keep=("cargo",), name=None):
+    def task(self, number, script=USER, keep=("cargo",), name=None, data=()):
         environment = {"file": "environment.yml", "keep": list(keep), "drop": [str(number)]}
-        app = {"name": name or f"app{number}"}
-        return self.workshop.task(script, project=self.project, environment=environment, app=app)
+        app = {"name": name or f"app{number}", "data": list(data)}
+        return self.workshop.task(
+            script, project=self.project, environment=environment, app=app, files=data
+        )
 
     def install(self, number, **options):
         """Run a task that finds nothing to repair, and return its environment."""
@@ -192,14 +194,17 @@ def test_an_update_needs_room_only_for_what_has_changed(workshop, small_disk):
     assert "the project folder needs" in other.summary.detail
 
 
-def test_a_file_that_the_donor_has_lost_is_not_unpacked_without_room(workshop, small_disk):
+@pytest.mark.parametrize(("shipped_mb", "free_mb"), [(0, 1), (8, 13)])
+def test_a_file_that_the_donor_has_lost_is_not_unpacked_without_room(
+    workshop, small_disk, shipped_mb, free_mb
+):
     disk = small_disk(150)
     versions = Versions(workshop, disk.path / "project")
     old = versions.install(0)
     versions.hold(0)
     (old / "cargo").unlink()
-    new = versions.task(1)
-    disk.fill(leave=preflight.CLIENT_BYTES + MB)
+    new = versions.task(1, data={"table": bytes(shipped_mb * MB)} if shipped_mb else ())
+    disk.fill(leave=preflight.CLIENT_BYTES + free_mb * MB)
     assert new.run().outcome == "postponed"
     assert "the project folder needs" in new.summary.detail
     assert [path for path in old.parent.iterdir() if path.is_dir()] == [old]

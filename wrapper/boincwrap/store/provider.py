@@ -163,14 +163,15 @@ class Provider:
         targets = [replace(each) for each in self._trees.values()]
         relatives = [self._shared.relative(entry) for entry in donors]
 
-        def make_room(plans: list[_Plan]) -> None:
+        def make_room(*plans: _Plan) -> None:
             refusal = functools.partial(self._refusal, plans, other_needs)
             self._evict_while(refusal, locked=[*self._trees, *donors])
 
         plans = [self._plan(each, relatives, thorough, pace) for each in targets]
-        make_room(plans)
-        for plan in plans:
-            self._carry_out(plan, relatives, make_room, pace)
+        make_room(*plans)
+        for number, plan in enumerate(plans):
+            later = plans[number + 1 :]
+            self._carry_out(plan, relatives, functools.partial(make_room, *later), pace)
         return sorted(path for plan in plans for path in plan.damaged)
 
     def _plan(
@@ -191,7 +192,7 @@ class Provider:
         self,
         plan: _Plan,
         relatives: list[Relative],
-        make_room: Callable[[list[_Plan]], None],
+        make_room: Callable[[_Plan], None],
         pace: Pace,
     ) -> None:
         each, catalog = plan.target, Catalog(plan.target.folder.parent)
@@ -202,14 +203,14 @@ class Provider:
             loan = Loan(
                 relatives if plan.offered else (),
                 plan.offered,
-                lambda damaged: make_room([_Plan(each, None, damaged)]),
+                lambda damaged: make_room(_Plan(each, None, damaged)),
             )
             each.install(self._threads, pace, loan)
         elif plan.damaged:
             each.repair(plan.stamps, plan.damaged, self._threads, pace)
         catalog.claim(each.folder.name, self._slot)
 
-    def _refusal(self, plans: list[_Plan], other_needs: Sequence[Need]) -> NoRoom | None:
+    def _refusal(self, plans: Sequence[_Plan], other_needs: Sequence[Need]) -> NoRoom | None:
         """Say why there is no room. The volunteer's limits count only if the shared store grows."""
         unfinished = [plan for plan in plans if plan.stamps is None or plan.damaged]
         needs = [*other_needs, *map(self._need, unfinished)]
