@@ -26,8 +26,8 @@ unpack._write = wait_and_write
 # Makes the unpacking last, as it does for a real environment that gets little of the CPU.
 ENDLESS = """
 unpack_all = unpack.unpack
-def unpack_slowly(sources, folder, prefix, threads, pace, offers):
-    unpack_all(sources, folder, prefix, threads, pace, offers)
+def unpack_slowly(sources, folder, prefix, threads, pace, linker):
+    unpack_all(sources, folder, prefix, threads, pace, linker)
     while not os.path.exists("unthrottled"):
         pace()
         time.sleep(0.01)

@@ -176,10 +176,9 @@ class Installed:
 
     def _unpack(self, threads: int, pace: Pace, loan: Loan) -> dict[str, int]:
         try:
-            linker = Linker(loan.relatives, self.folder, self.read_only)
+            linker = Linker(loan.relatives, loan.offered, self.folder, self.read_only)
             with contextlib.closing(linker):
-                offers = unpack.Offers(loan.offered, linker)
-                unpack.unpack(self._sources, self.folder, self.folder, threads, pace, offers)
+                unpack.unpack(self._sources, self.folder, self.folder, threads, pace, linker)
             written = [entry for entry in self._entries if entry.path not in loan.offered]
             stamps = linker.stamps | self._finish(written, threads, pace)
             if damaged := loan.offered - stamps.keys():

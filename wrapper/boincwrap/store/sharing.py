@@ -7,7 +7,7 @@ holds the relatives' locks and amends their seals, or their tasks would take it 
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,10 +48,8 @@ class _Amendment:
 
     def sound_files(self, paths: Collection[str]) -> _Statuses:
         """Look at these files, and return those that nothing has touched."""
-        found = zip(paths, host.statuses(self._folder, paths), strict=True)
-        return {
-            path: each for path, each in found if each and seal.stamp(each) == self.stamps.get(path)
-        }
+        found = seal.statuses(self._folder, paths).items()
+        return {path: each for path, each in found if seal.stamp(each) == self.stamps.get(path)}
 
     def can_give(self, entry: Entry, sound: _Statuses, read_only: bool) -> bool:
         """Tell whether its file may be shared. A touched one joins `sound` if it is intact."""
@@ -100,7 +98,10 @@ def restamping(relatives: Sequence[Relative]) -> Iterator[None]:
 class Linker:
     """Gives a new tree its relatives' files, from any thread. Close it to amend their seals."""
 
-    def __init__(self, relatives: Sequence[Relative], folder: Path, read_only: bool) -> None:
+    def __init__(
+        self, relatives: Sequence[Relative], offered: Container[str], folder: Path, read_only: bool
+    ) -> None:
+        self.offered = offered  # the paths to take from them
         self.stamps: dict[str, int] = {}  # of the links that it has made
         self._donors = [*map(_Amendment, relatives)]
         self._folder = folder

@@ -41,14 +41,6 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Offers:
-    """The entries to take from relatives instead."""
-
-    paths: Container[str]
-    linker: Linker
-
-
-@dataclass(frozen=True)
 class _Piece:
     layer: Path
     position: int  # in the layer's file
@@ -121,17 +113,17 @@ def unpack(
     prefix: Path,
     threads: int,
     pace: Pace,
-    offers: Offers | None = None,
+    linker: Linker | None = None,
 ) -> None:
     """Write the entries into a new `folder`, relocated for their final place, `prefix`.
 
-    One that is among the `offers` becomes a hard link, or is left out if no relative has it sound.
+    One that the `linker` is offered becomes a link, or is left out if no relative has it sound.
     """
     entries = [entry for source in sources for entry in source.entries]
     folders = folders_of(entries)
     _refuse_clashes(entries, folders)
     tree = _NewTree(folder)
-    skipped = offers.paths if offers else ()
+    skipped = linker.offered if linker else ()
     pieces = [piece for source in sources for piece in _pieces(source, skipped)]
     # Made first, so that one which is removed between two pieces does not come back with a hole.
     cut = {entry.path: entry for piece in pieces for entry in piece.entries if piece.cuts(entry)}
@@ -140,7 +132,7 @@ def unpack(
     reader, writeback = _Reader(pieces), Writeback(sum(entry.size for entry in entries))
     pieces.sort(key=lambda piece: len(piece.entries))
     writes = [functools.partial(_write, piece, reader, tree, writeback) for piece in pieces]
-    links = _linking_jobs(sources, offers, tree) if offers else ()
+    links = _linking_jobs(sources, linker, tree) if linker else ()
     share_out([*writes, *links], threads, pace)
     for name in folders:  # those that hold no file are still missing
         tree.make_folder(name)
@@ -191,13 +183,13 @@ def _pieces(source: Source, skipped: Container[str]) -> Iterator[_Piece]:
 
 
 def _linking_jobs(
-    sources: Sequence[Source], offers: Offers, tree: _NewTree
+    sources: Sequence[Source], linker: Linker, tree: _NewTree
 ) -> Iterator[Callable[[], None]]:
     for source in sources:
-        offered = [entry for entry in source.entries if entry.path in offers.paths]
+        offered = [entry for entry in source.entries if entry.path in linker.offered]
         for start in range(0, len(offered), _LINKS_AT_A_TIME):
             batch = offered[start : start + _LINKS_AT_A_TIME]
-            yield functools.partial(offers.linker.link, source.file.name, batch, tree.place)
+            yield functools.partial(linker.link, source.file.name, batch, tree.place)
 
 
 def _write(piece: _Piece, reader: _Reader, tree: _NewTree, writeback: Writeback) -> None:

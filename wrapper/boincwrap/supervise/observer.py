@@ -69,8 +69,8 @@ class Observer:
                 return self._spoil(self._deaths.of_child(report))
             case _wire.Raised(role=role, chain=chain) if chain:
                 incident = self.witness.raised(report)
-                app_errors, output = self._setting.task.job.errors, self._setting.log.tail()
-                if role != "main" and (fault := host_fault(incident, app_errors, output)):
+                errors, log = self._setting.task.job.errors, self._setting.log
+                if role != "main" and (fault := host_fault(incident, errors, log.tail())):
                     return self._spoil(Spoiler(fault))
             case _wire.Dump(line):
                 self.witness.dumped(line)
