@@ -93,6 +93,23 @@ def test_cpu_time_counts_short_lived_children_over_all_launches(workshop):
     assert all(s.cpu >= first.cpu for s in task.statuses[task.statuses.index(first) :] if s.cpu)
 
 
+def test_cpu_time_does_not_fall_back_to_the_checkpoints_as_the_next_launch_starts(workshop):
+    task = workshop.task("""
+        import os, time
+        if not os.path.exists("../ran"):
+            open("../ran", "w").close()
+            while time.process_time() < 0.6: pass
+            time.sleep(60)
+        open("out", "w").close()
+    """)
+    task.start(haste=5).until(lambda: task.launch.status.cpu >= 0.6)
+    task.stop()
+    last, task.statuses = task.statuses[-1], []
+    assert last.checkpoint_cpu == 0
+    task.succeed()
+    assert min(status.cpu for status in task.statuses if status.cpu) >= last.cpu
+
+
 def test_a_checkpoints_cpu_time_includes_the_step_before_it(workshop):
     task = workshop.task("""
         import time, boinctask
@@ -175,9 +192,10 @@ def test_it_waits_for_the_lock_and_answers_meanwhile(workshop):
     task = workshop.task(scripts.QUICK)
     with open(task.folder / "boinc_lockfile", "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
-        task.start().until(lambda: task.launch.status.cpu)
+        task.start().tell("resume")
         task.idle(1)
         assert not task.work.exists()
+        assert not task.launch.status.cpu  # the holder may still be adding to the task's record
     assert task.wait().kind == "success"
 
 

@@ -51,6 +51,7 @@ class Connection:
         self.control = Control(clock, self.init.checkpoint_period)
         self._slot = slot
         self._status = self._sent = Status(self.init.wu_cpu_time, self.init.wu_cpu_time)
+        self._has_report = False
         self._trickle_up: str | None = None
         self._is_closing = False
         self._thread: threading.Thread | None = None
@@ -65,6 +66,7 @@ class Connection:
     def report(self, status: Status) -> None:
         """Set the status that the client is told from now on."""
         self._status = status
+        self._has_report = True
 
     def trickle_up(self, variety: str, body: str) -> None:
         """Have a message sent to the project's server."""
@@ -152,8 +154,9 @@ class Connection:
 
     def _send_status(self, segment: mmap.mmap) -> bool:
         """Send the status. Return False if the client has not yet taken the one before."""
-        if self.init_fault:
-            # We do not know the task's CPU time, and a wrong one counts as a checkpoint.
+        if not self._has_report:
+            # Until the task has read its records, we do not know its CPU times. A guess could
+            # make the total fall, or count as a checkpoint.
             return True
         status = self._status
         cpu = max(status.cpu + time.process_time(), status.checkpoint_cpu)
