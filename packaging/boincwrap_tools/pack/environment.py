@@ -1,5 +1,6 @@
 """The app's environment as layers, from an environment file, an archive or a prefix."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -52,6 +53,18 @@ def _key(app: App, *source: object) -> str:
     return cache.digest(source, choices, location, code)
 
 
+def _recall(app: App, *source: object) -> Built | None:
+    """Find the environment in the cache. For a trial, the layers of a release will do as well."""
+    found = cache.recall(Built, _key(app, *source))
+    if found is None and app.is_trial:
+        return _recall(replace(app, is_trial=False), *source)
+    return found
+
+
+def _remember(app: App, *source: object, make: Callable[[], Built]) -> Built:
+    return _recall(app, *source) or cache.remember(Built, _key(app, *source), make)
+
+
 def _build_from_file(app: App) -> Built:
     wanted = reading.for_app(app)
     for note in wanted.notes:
@@ -65,15 +78,16 @@ def _build_from_file(app: App) -> Built:
     locked = solving.solve(request, earlier)
     # After a new solve, only installing tells which pip packages there will be.
     is_settled = locked is earlier or not (request.has_pip or locked.pip)
-    built = cache.recall(Built, _key(app, locked, local)) if is_settled else None
+    built = _recall(app, locked, local) if is_settled else None
     if built is None:
         if locked is earlier:
             locked = solving.before_installing(request, locked)
         with cache.scratch() as scratch:
             prefix = scratch / "prefix"
             locked = install.install(request, locked, earlier, prefix)
-            key = _key(app, locked, local)
-            built = cache.remember(Built, key, lambda: from_prefix.build(app, prefix, [prefix]))
+            built = _remember(
+                app, locked, local, make=lambda: from_prefix.build(app, prefix, [prefix])
+            )
     lock.put(entry, locked)
     if request.is_for_cpu and foreign.holds_cuda([*locked.conda, *locked.pip]):
         pinned_by = wanted.path if wanted.exact else f"{lock.path} (delete its entry to solve anew)"
@@ -91,9 +105,8 @@ def _build_from_prefix(app: App) -> Built:
         for path, found in files.walk(prefix)
         if "__pycache__" not in path and not host.is_real_folder(found)
     )
-    return cache.remember(
-        Built, _key(app, stamps), lambda: from_prefix.build(app, prefix, [prefix, given.absolute()])
-    )
+    built_at = [prefix, given.absolute()]
+    return _remember(app, stamps, make=lambda: from_prefix.build(app, prefix, built_at))
 
 
 def _build_from_archive(app: App) -> Built:
@@ -107,7 +120,7 @@ def _build_from_archive(app: App) -> Built:
             )
         return _extract_and_build(app, archive)
 
-    return cache.remember(Built, _key(app, cache.stamp(archive), expected), verify_and_build)
+    return _remember(app, cache.stamp(archive), expected, make=verify_and_build)
 
 
 def _build_from_url(app: App) -> Built:
@@ -120,10 +133,10 @@ def _build_from_url(app: App) -> Built:
     sha256, pinned_by = app.environment.sha256.lower(), "environment.sha256"
     if not sha256 and earlier and earlier.request == request:
         sha256, pinned_by = earlier.sha256, f"{lock.path} (delete its entry to accept a new file)"
-    built = cache.recall(Built, _key(app, sha256))
+    built = _recall(app, sha256)
     if built is None:
         archive, sha256 = download.fetch(app.environment.archive, sha256, pinned_by)
-        built = cache.remember(Built, _key(app, sha256), lambda: _extract_and_build(app, archive))
+        built = _remember(app, sha256, make=lambda: _extract_and_build(app, archive))
     lock.put(entry, Locked(request, sha256=sha256))
     return built
 

@@ -16,7 +16,7 @@ import pytest
 
 from boincwrap_tools import app as app_file
 from boincwrap_tools import app_version, cache, platforms
-from boincwrap_tools.pack import build, publish
+from boincwrap_tools.pack import build, environment, publish
 from boincwrap_tools.pack.sources import conda, download, install
 from boincwrap_tools.pack.sources.lock import AppLock, Locked
 from support import scripts
@@ -81,6 +81,20 @@ def test_after_an_edit_the_environments_layers_are_not_read(app, monkeypatch):
     code_layer(app)
     assert read
     assert not {cache.file(layer.name) for layer in layers} & set(read)
+
+
+@pytest.mark.parametrize("first", ["release", "trial"])
+def test_a_trial_takes_a_releases_layers_and_never_the_other_way(tmp_path, monkeypatch, first):
+    never_built = {"file": "environment.yml", "drop": ["*", uuid.uuid4().hex]}
+    release = app_file.load(write_app(tmp_path, environment=never_built))
+    trial = dataclasses.replace(release, is_trial=True)
+    order = [release, trial] if first == "release" else [trial, release]
+    installs, real = [], install.install
+    monkeypatch.setattr(install, "install", lambda *given: installs.append(1) or real(*given))
+    built = [environment.build(each) for each in order]
+    expected = (True, 1) if first == "release" else (False, 2)
+    assert (built[0] == built[1], len(installs)) == expected
+    assert environment.build(trial) == built[order.index(trial)]  # or a slot would unpack anew
 
 
 def test_a_damaged_record_of_a_build_is_not_believed(use_empty_cache):
