@@ -124,6 +124,18 @@ def test_a_damaged_file_is_not_passed_on_or_taken_for_sound(versions):
     assert task.summary.notes[0].startswith("repaired 2 of the environment's files")
 
 
+@pytest.mark.parametrize(
+    "harm", [lambda seal: seal[:9], lambda seal: seal.replace(b'"prefix": "', b'"prefix": "/was')]
+)
+def test_a_donor_whose_seal_is_cut_short_or_from_another_place_gives_nothing(versions, harm):
+    old = versions.install(0)
+    versions.hold(0)
+    seal = old.with_suffix(".seal")
+    seal.write_bytes(harmed := harm(seal.read_bytes()))
+    new = versions.install(1)
+    assert (shared(old, new), is_true(new), seal.read_bytes()) == (set(), True, harmed)
+
+
 def test_repairing_one_version_leaves_the_other_its_own_file(versions):
     old, new = versions.install(0), versions.install(1)
     (new / MODULE).unlink()

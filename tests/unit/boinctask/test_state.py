@@ -404,6 +404,19 @@ def test_no_attribute_of_a_callback_is_left_out_for_a_lack_of_memory():
         attributes.split(types.SimpleNamespace(held=ShortOfMemory()), skip=())
 
 
+def test_a_lack_of_memory_does_not_hide_that_training_feeds_a_stream():
+    torch = pytest.importorskip("torch")
+    from boinctask._frameworks.feedback import Feedback
+
+    class Stream(torch.utils.data.IterableDataset):
+        pass
+
+    model, stream = torch.nn.Module(), Stream()
+    model.replays = stream.replays = ShortOfMemory()
+    with pytest.raises(MemoryError):
+        Feedback(model, [torch.utils.data.DataLoader(stream)])
+
+
 def test_torch(launch):
     torch = pytest.importorskip("torch")
 
