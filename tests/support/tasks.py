@@ -89,6 +89,13 @@ def write_app(folder, script="", packages=PYTHON, files=(), app=(), **tables):
     return folder
 
 
+def copy_reference_app(folder, prelude=""):
+    """The `prelude` runs before its script."""
+    app = shutil.copytree(ROOT / "app", folder)
+    (app / "train.py").write_text(prelude + (app / "train.py").read_text())
+    return app
+
+
 def _lock_for(packages):
     """Solving each test's environment anew would take a second, and the network."""
     return cache.folder("test-locks") / cache.digest(

@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from support.scripts import NO_COLLECTOR
 from support.tasks import TORCH
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
@@ -41,15 +42,16 @@ def test_what_torch_really_raises(workshop, body, cause):
         def load(fault):
             list(torch.utils.data.DataLoader(range(4), num_workers=1, collate_fn=lambda _: fault()))
     """)
-    task = workshop.task(script + body, TORCH, run={"max_restarts": 0})
+    task = workshop.task(NO_COLLECTOR + script + body, TORCH, run={"max_restarts": 0})
     found = task.run()
     assert found.cause == cause, task.stderr
-    assert "label" not in body or found.detail == "KeyError: 'label' at train.py:4"
+    assert "label" not in body or found.detail == "KeyError: 'label' at train.py:6"
 
 
 def test_a_gpu_task_never_falls_back_to_the_cpu(workshop):
     task = workshop.task(
-        "import torch\nopen('out', 'w').write('cuda' if torch.cuda.is_available() else 'cpu')",
+        NO_COLLECTOR
+        + "import torch\nopen('out', 'w').write('cuda' if torch.cuda.is_available() else 'cpu')",
         TORCH,
     )
     assert task.succeed() == "cpu"
@@ -75,6 +77,7 @@ def test_torch_and_numpy_keep_to_the_budget_in_the_script_and_its_workers(worksh
             fork, spawn = (context.Pool(1).apply(pools) for context in contexts)
             json.dump([own, fork[:2], spawn], open("out", "w"))
     """
+    script = NO_COLLECTOR + textwrap.dedent(script)
     assert json.loads(workshop.task(script, TORCH).succeed(ncpus=2)) == [
         [2, 2, 2],
         [1, 1],

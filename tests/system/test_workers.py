@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from support.scripts import NO_COLLECTOR
 from support.system import loopback_only
 from support.tasks import PYTHON, TORCH
 
@@ -91,7 +92,7 @@ def test_with_no_restart_joblibs_own_error_is_only_a_symptom(workshop):
 
 
 def torchrun(workshop, fault):
-    script = RANKS.format(fault=fault)
+    script = NO_COLLECTOR + RANKS.format(fault=fault)
     return workshop.task(script, TORCH, app=TORCHRUN, run={"env": {"GLOO_SOCKET_IFNAME": "lo"}})
 
 
@@ -104,4 +105,4 @@ def test_a_killed_rank_under_torchrun_is_a_dead_worker(workshop):
 def test_a_ranks_own_exception_is_the_cause(workshop):
     found = torchrun(workshop, "{}['rank']").run(ncpus=2, through=loopback_only())
     assert found.cause == "app-error"
-    assert "KeyError: 'rank' at train.py:5" in found.detail
+    assert "KeyError: 'rank' at train.py:7" in found.detail

@@ -10,18 +10,16 @@ import time
 import psutil
 
 from boinctask._wire import FRACTION
-from support.tasks import ROOT, TORCH, wait_for
+from support import scripts
+from support.tasks import ROOT, TORCH, copy_reference_app, wait_for
 
 # For a whole training, which shares its cores with other tests. It only guards against a hang.
 PATIENCE_SECONDS = 300
 
-SUPERVISED = """
-import sys, time, types, torch, safetensors.torch, boinctask
+QUICK_START = scripts.NO_COLLECTOR + scripts.NO_COMPILER
 
-# An optimizer imports the compiler only to turn it off, which would double the cost of a launch.
-sys.modules["torch._dynamo"] = torch._dynamo = types.ModuleType("torch._dynamo")
-torch._dynamo.disable = lambda function, *_, **__: function
-torch._dynamo.graph_break = lambda: None
+SUPERVISED = """
+import time, torch, safetensors.torch, boinctask
 
 class Noisy(torch.utils.data.TensorDataset):
     def __getitem__(self, index):
@@ -106,8 +104,10 @@ def test_the_reference_app_after_30_quits_and_kills_and_with_any_number_of_worke
 ):
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"total_steps": 60_000, "num_envs": 4, "epochs": 2}))
+    hasty = copy_reference_app(tmp_path / "app", QUICK_START)
     clean, alone, rough = (
-        workshop.task_of(ROOT / "app", inputs={"config.json": config}) for _ in range(3)
+        workshop.task_of(app, inputs={"config.json": config})
+        for app in (ROOT / "app", hasty, hasty)
     )
     for task, cores in ((clean, 2), (alone, 3)):
         assert task.start(ncpus=cores).wait(PATIENCE_SECONDS).kind == "success", task.stderr
@@ -117,7 +117,7 @@ def test_the_reference_app_after_30_quits_and_kills_and_with_any_number_of_worke
 
 
 def test_a_supervised_app_after_30_quits_and_kills(workshop):
-    clean, rough = (workshop.task(SUPERVISED, TORCH) for _ in range(2))
+    clean, rough = (workshop.task(QUICK_START + SUPERVISED, TORCH) for _ in range(2))
     clean.run(ncpus=2)
     run_interrupted(rough, thirty_ways(2), ncpus=2, checkpoint_period=0.2)
     assert outputs(rough) == outputs(clean) != {}

@@ -1,5 +1,6 @@
 """The callbacks through the real launcher, in a packed environment with the real libraries."""
 
+from support.scripts import NO_COLLECTOR
 from support.tasks import LIBRARIES
 
 SCRIPT = """
@@ -43,8 +44,9 @@ safetensors.torch.save_file({name: each.contiguous() for name, each in weights.i
 
 
 def test_a_fit_and_then_a_learn(workshop):
+    outputs = {"outputs": ["out", "steps"]}
     clean, rough = (
-        workshop.task(SCRIPT, LIBRARIES, app={"outputs": ["out", "steps"]}, args=stops)
+        workshop.task(NO_COLLECTOR + SCRIPT, LIBRARIES, app=outputs, args=stops)
         for stops in ([], ["fit-7", "learn-128"])
     )
     clean.run()

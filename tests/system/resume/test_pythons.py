@@ -21,7 +21,6 @@ def test_boinctask(python, with_torch, tmp_path):
     result = subprocess.run(
         [
             prefix / "bin/python",
-            "-B",
             "-m",
             "pytest",
             "-q",

@@ -1,9 +1,9 @@
 """`check` on real environments. The launcher tier has its verdicts on faulty scripts."""
 
 import json
-import shutil
 
-from support.tasks import ROOT
+from support import scripts
+from support.tasks import copy_reference_app
 from support.web import serving
 
 NEEDS_THE_NETWORK = """
@@ -16,7 +16,7 @@ open("out", "w").write("done")
 
 
 def test_the_reference_app_passes_everything(boincwrap, tmp_path):
-    app = shutil.copytree(ROOT / "app", tmp_path / "app")
+    app = copy_reference_app(tmp_path / "app", scripts.NO_COLLECTOR)
     (app / "samples/config.json").write_text('{"total_steps": 6000}')
     before = (app / "app.toml").read_text()
     result = boincwrap("check", app, "--json")

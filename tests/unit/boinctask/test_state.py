@@ -409,7 +409,8 @@ def test_a_lack_of_memory_does_not_hide_that_training_feeds_a_stream():
     from boinctask._frameworks.feedback import Feedback
 
     class Stream(torch.utils.data.IterableDataset):
-        pass
+        def __iter__(self):
+            return iter(self.replays)
 
     model, stream = torch.nn.Module(), Stream()
     model.replays = stream.replays = ShortOfMemory()
