@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -26,7 +27,8 @@ class Checkpoint:
     def __init__(self, state: Mapping[str, Any]) -> None:
         self.resumed = False
         self._fraction = 0.0
-        position = State(lambda: self._fraction, lambda saved: setattr(self, "_fraction", saved))
+        this = weakref.proxy(self)  # a cycle would keep the state alive after the loop
+        position = State(lambda: this._fraction, lambda saved: setattr(this, "_fraction", saved))
         self._is_in_task = bool(_task.grant)
         if not self._is_in_task:
             refuse_unrestorable(state)

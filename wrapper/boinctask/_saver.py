@@ -191,6 +191,7 @@ class _SigtermRequest:
         if self._is_installed():
             with contextlib.suppress(ValueError):
                 signal.signal(signal.SIGTERM, self._previous)
+                self._previous = signal.SIG_DFL  # Lightning's holds its trainer, and so the model
 
     def _is_installed(self) -> bool:
         return id(signal.getsignal(signal.SIGTERM)) == id(self)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import operator
 import random
 import sys
 from collections.abc import Callable, Iterator, MutableMapping
@@ -30,19 +32,17 @@ def variables(namespace: Any, *names: str) -> State:
 
 class _Variables(State):
     def __init__(self, namespace: Any, names: tuple[str, ...]) -> None:
-        super().__init__(lambda: {name: self._get(name) for name in names}, self._set)
-        self._namespace, self._names = namespace, names
-        self._is_mapping = isinstance(namespace, MutableMapping)
+        is_mapping = isinstance(namespace, MutableMapping)
+        get = functools.partial(operator.getitem if is_mapping else getattr, namespace)
+        put = functools.partial(operator.setitem if is_mapping else setattr, namespace)
 
-    def _get(self, name: str) -> Any:
-        return self._namespace[name] if self._is_mapping else getattr(self._namespace, name)
+        def restore(values: dict[str, Any]) -> None:
+            for name, value in values.items():
+                put(name, value)
 
-    def _set(self, values: dict[str, Any]) -> None:
-        for name, value in values.items():
-            if self._is_mapping:
-                self._namespace[name] = value
-            else:
-                setattr(self._namespace, name, value)
+        # These are no methods, since a cycle would keep the namespace alive after the loop.
+        super().__init__(lambda: {name: get(name) for name in names}, restore)
+        self._get, self._names = get, names
 
     def _boinctask_parts(self) -> Iterator[tuple[str, Any]]:
         """Offer the present values to the survey, so that they are restored in place too."""

@@ -102,6 +102,9 @@ class Snapshot:
                 self._gather(flattens=False)
             except RecursionError:  # the loop has made a chain that is too long for `pickle`
                 self._gather(flattens=True)
+            finally:
+                # It refers back to us, so all that we hold would outlive the save.
+                del self._pickler
 
     def write(self, sink: Sink) -> None:
         self._is_closed = True
@@ -123,6 +126,7 @@ class Snapshot:
 
     def _gather(self, flattens: bool) -> None:
         self.left_out: dict[str, str] = {}  # the reason for each, by name
+        self._pickler = _Pickler(_Discard(), self)
         self._flattens, self._is_closed = flattens, False
         self._nodes: list[_Node] = []
         self._blocks: list[Block] = []
@@ -130,7 +134,6 @@ class Snapshot:
         self._block_numbers: dict[object, int] = {}
         self._addresses = {each.identity: at for at, each in self._survey.blocks.items()}
         self._unread: collections.deque[_Node] = collections.deque()
-        self._pickler = _Pickler(_Discard(), self)
         self._source: Any = ""
         for block in self._survey.blocks.values():
             self._number_block(block)
