@@ -21,9 +21,11 @@ def serve():
     del sys.path[0]  # this folder
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    gc.disable()
     for name in sys.argv[1:]:
         importlib.import_module(name)
     gc.freeze()  # or each child's collections would copy every page
+    gc.enable()
     for line in sys.stdin:
         child = os.fork()
         if not child:

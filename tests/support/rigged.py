@@ -4,14 +4,19 @@ It runs on the launcher's own Python, in place of the main program. CODE runs fi
 fault inside the launcher that nothing outside could cause at the right moment.
 """
 
+import gc
 import sys
 import time
 
 from boincwrap import quick_imports
 
+gc.disable()  # as the main program does
 quick_imports.install()
 from boincwrap import launcher  # noqa: E402
 from boincwrap.clock import Clock  # noqa: E402
+
+gc.freeze()
+gc.enable()
 
 
 class HastyClock(Clock):

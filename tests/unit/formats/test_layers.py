@@ -108,6 +108,16 @@ def test_relocation(tmp_path):
     assert names["x"] == folder.as_posix()
 
 
+def test_the_files_that_hold_the_path_can_be_unpacked_without_the_others(tmp_path):
+    contents = {"a": PLACEHOLDER, "m": bytes(layer.FRAME_BYTES + 9), "z": PLACEHOLDER + b"\0"}
+    written = write(tmp_path, contents)
+    index = layer.read_index(cache.file(written.name), written.index_sha256)
+    last_frame_start = sum(frame.size for frame in index.frames[:-1])
+    assert [entry.path for entry in index.entries if entry.offset > last_frame_start] == ["a", "z"]
+    assert index.frames[-1].size < 4096
+    assert read(install(written, tmp_path / "out").folder)["m"] == contents["m"]
+
+
 def test_a_path_that_a_binary_cannot_hold_is_refused_before_unpacking(tmp_path):
     folder = tmp_path / ("x" * 200) / ("y" * 60)
     with pytest.raises(PathTooLong):

@@ -59,9 +59,9 @@ def write(
         with open(scratch / "layer", "wb") as file:
             stream = _FrameStream(file, pool, _level(quickly))
             entries = []
-            for item in sorted(items, key=_place_in_layer):
-                entries.append(_append(stream, item, relocatable))
-                advance(entries[-1].size)
+            for entry in _append_all(stream, sorted(items, key=_place_in_layer), relocatable):
+                entries.append(entry)
+                advance(entry.size)
             stream.write(_END_OF_TAR)
             index, index_sha256 = Index(stream.finish(), entries).encode(_level(quickly))
             file.write(index)
@@ -97,6 +97,10 @@ class _FrameStream:
         while len(self._buffer) >= layer.FRAME_BYTES:
             self._cut(keep_pending=2 * (os.cpu_count() or 1))
 
+    def begin_frame(self) -> None:
+        if self._buffer:
+            self._cut(keep_pending=1)
+
     def finish(self) -> list[ZstdFrame]:
         self._cut(keep_pending=0)
         return self._frames
@@ -121,24 +125,41 @@ def _compress(data: bytes, level: int) -> bytes:
     return zstandard.compress(data, level)
 
 
-def _append(stream: _FrameStream, item: Item, relocatable: bool) -> Entry:
+def _append_all(stream: _FrameStream, items: list[Item], relocatable: bool) -> Iterator[Entry]:
+    """Add the items, and yield their entries.
+
+    Those with the placeholder come last, in frames of their own, since an update unpacks only them.
+    """
+    with_placeholder = []
+    for item in items:
+        with _mapped(item.source) as data:
+            if relocatable and data.find(PLACEHOLDER) >= 0:
+                with_placeholder.append(item)
+            else:
+                yield _append(stream, item, data)
+    if with_placeholder:
+        stream.begin_frame()
+    for item in with_placeholder:
+        with _mapped(item.source) as data:
+            prefixes, binary = tuple(_find_placeholders(data)), data.find(b"\0") >= 0
+            yield _append(stream, item, data)._replace(prefixes=prefixes, binary=binary)
+
+
+def _append(stream: _FrameStream, item: Item, data: bytes | mmap.mmap) -> Entry:
     """Add an item to the tar stream, and return its entry for the index."""
     info = tarfile.TarInfo(item.path)
     info.type = _TAR_TYPES.get(item.kind, tarfile.REGTYPE)
     info.linkname = item.link
     info.mode = 0o644 if item.kind == layer.FILE else 0o755
-    with _mapped(item.source) as data:
-        info.size = len(data)
-        stream.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
-        offset, crc = stream.offset, 0
-        for start in range(0, len(data), files.CHUNK_BYTES):
-            chunk = data[start : start + files.CHUNK_BYTES]
-            crc = zlib.crc32(chunk, crc)
-            stream.write(chunk)
-        stream.write(bytes(-len(data) % tarfile.BLOCKSIZE))  # pads it to a whole block
-        prefixes = tuple(_find_placeholders(data)) if relocatable else ()
-        binary = bool(prefixes) and data.find(b"\0") >= 0
-    return Entry(item.path, item.kind, offset, info.size, crc, item.link, prefixes, binary)
+    info.size = len(data)
+    stream.write(info.tobuf(tarfile.PAX_FORMAT, "utf-8"))
+    offset, crc = stream.offset, 0
+    for start in range(0, len(data), files.CHUNK_BYTES):
+        chunk = data[start : start + files.CHUNK_BYTES]
+        crc = zlib.crc32(chunk, crc)
+        stream.write(chunk)
+    stream.write(bytes(-len(data) % tarfile.BLOCKSIZE))  # pads it to a whole block
+    return Entry(item.path, item.kind, offset, info.size, crc, item.link)
 
 
 def _find_placeholders(data: bytes | mmap.mmap) -> Iterator[int]:
