@@ -136,6 +136,13 @@ def test_a_donor_whose_seal_is_cut_short_or_from_another_place_gives_nothing(ver
     assert (shared(old, new), is_true(new), seal.read_bytes()) == (set(), True, harmed)
 
 
+def test_a_file_that_was_only_touched_is_shared_and_stamped_anew(versions):
+    old = versions.install(0)
+    os.utime(old / MODULE, (1, 1))
+    new = versions.install(1)
+    assert (MODULE in shared(old, new), is_true(old), is_true(new)) == (True, True, True)
+
+
 def test_repairing_one_version_leaves_the_other_its_own_file(versions):
     old, new = versions.install(0), versions.install(1)
     (new / MODULE).unlink()
@@ -145,10 +152,12 @@ def test_repairing_one_version_leaves_the_other_its_own_file(versions):
     assert not (old / MODULE).samefile(new / MODULE)
 
 
-def test_relatives_with_different_files_at_one_path_each_keep_a_true_seal(versions):
+@pytest.mark.parametrize("repaired", [0, 1])  # donors are tried in the order of their hashes
+def test_relatives_with_different_files_at_one_path_each_keep_a_true_seal(versions, repaired):
     prefixes = [versions.install(0), versions.install(1)]
-    (prefixes[1] / MODULE).unlink()
-    versions.task(1).succeed()
+    (prefixes[repaired] / MODULE).unlink()
+    versions.task(repaired).succeed()
+    versions.install(1 - repaired)  # the unlinking has touched its file too
     prefixes.append(versions.install(2))
     assert len({(prefix / MODULE).stat().st_ino for prefix in prefixes}) == 2
     assert all(map(is_true, prefixes))

@@ -47,6 +47,7 @@ BULK = """
     */ensurepip/* */lib2to3/* */tkinter/* */lib-dynload/_test* */lib-dynload/_codecs*
     lib/libpython* lib/*tcl* lib/*tk* lib/*sqlite* bin/*sqlite* lib/libicu* lib/icu/*
     lib/libstdc++* lib/libgomp* lib/*curses* lib/libzstd* lib/*san.* bin/openssl bin/*zstd*
+    bin/*-ld lib/libitm* lib/libquadmath* */lib-dynload/_decimal*
 """.split()
 
 
