@@ -21,7 +21,7 @@ MODULE = f"{stub.SITE}/single.py"
 
 NO_LINKS = """
 import os
-def refuse(*arguments):
+def refuse(*arguments, **folders):
     raise OSError({}, "no hard links here")
 os.link = refuse
 """

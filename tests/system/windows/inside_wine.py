@@ -206,7 +206,7 @@ def test_a_tree_goes_while_its_library_is_loaded_under_another_name(tmp_path):
     for name in ("old", "new"):
         (tmp_path / name).mkdir()
     library = shutil.copy(Path(sys.base_prefix) / "python3.dll", tmp_path / "old/library.dll")
-    sharing.link(library, tmp_path / "new/library.dll")
+    sharing.link(tmp_path / "old", tmp_path / "new", ["library.dll"])
     loaded = ctypes.WinDLL(str(tmp_path / "new/library.dll"))
     with pytest.raises(PermissionError):
         os.unlink(library)

@@ -106,6 +106,9 @@ class Host(Protocol):
     def statuses(self, root: Path, paths: Iterable[str], /) -> Iterator[os.stat_result | None]:
         """Yield what `lstat` says of each of many paths below `root`, or None where it fails."""
 
+    def make_hard_links(self, source: Path, target: Path, paths: Iterable[str], /) -> None:
+        """Link each of many paths below `source` to the same path below `target`."""
+
     def make_link(self, target: str, path: Path, /) -> None:
         """Make a symbolic link, or raise OSError."""
 

@@ -177,10 +177,10 @@ class Installed:
     def _unpack(self, threads: int, pace: Pace, loan: Loan) -> dict[str, int]:
         try:
             linker = Linker(loan.relatives, loan.offered, self.folder, self.read_only)
+            written = [entry for entry in self._entries if entry.path not in loan.offered]
             with contextlib.closing(linker):
                 unpack.unpack(self._sources, self.folder, self.folder, threads, pace, linker)
-            written = [entry for entry in self._entries if entry.path not in loan.offered]
-            stamps = linker.stamps | self._finish(written, threads, pace)
+                stamps = linker.stamps | self._finish(written, threads, pace, linker.close)
             if damaged := loan.offered - stamps.keys():
                 loan.make_room(damaged)
                 stamps |= self._replace(damaged, threads, pace)
@@ -210,8 +210,13 @@ class Installed:
         # One thread stamps after the sync, by when a scanner has had its look at the files.
         return self._finish(entries, threads=1, pace=pace)
 
-    def _finish(self, written: list[Entry], threads: int, pace: Pace) -> dict[str, int]:
-        """Give new files their permissions, make them durable, and return their stamps."""
+    def _finish(
+        self, written: list[Entry], threads: int, pace: Pace, *meanwhile: Callable[[], None]
+    ) -> dict[str, int]:
+        """Give new files their permissions, make them durable, and return their stamps.
+
+        The jobs in `meanwhile` are done while this waits for the disk.
+        """
         regular = [entry.path for entry in written if entry.kind not in (LINK, FOLDER)]
         if self.read_only:
             for path in regular:
@@ -227,7 +232,8 @@ class Installed:
         def sync() -> None:
             host.sync_tree(self.folder, regular, pace)
 
-        share_out([stamp] if self.is_small else [stamp, sync], threads, pace)
+        jobs = [stamp] if self.is_small else [stamp, sync]
+        share_out([*meanwhile, *jobs], threads, pace)
         return stamps
 
 

@@ -7,7 +7,7 @@ holds the relatives' locks and amends their seals, or their tasks would take it 
 import contextlib
 import operator
 import os
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,8 +38,7 @@ class _Amendment:
     """Keeps a relative's stamps true while links to its files come or go."""
 
     def __init__(self, relative: Relative) -> None:
-        self.root, self.layers = str(relative.folder), relative.layers
-        self._folder = relative.folder
+        self.folder, self.layers = relative
         self._seal = Seal(relative.folder)
         self._as_read: dict[str, int] = {}
         with contextlib.suppress(OSError):
@@ -48,14 +47,14 @@ class _Amendment:
 
     def sound_files(self, paths: Collection[str]) -> _Statuses:
         """Look at these files, and return those that nothing has touched."""
-        found = seal.statuses(self._folder, paths).items()
+        found = seal.statuses(self.folder, paths).items()
         return {path: each for path, each in found if seal.stamp(each) == self.stamps.get(path)}
 
     def can_give(self, entry: Entry, sound: _Statuses, read_only: bool) -> bool:
         """Tell whether its file may be shared. A touched one joins `sound` if it is intact."""
         if found := sound.get(entry.path):
             return contents.fits(found, entry, read_only)
-        path = f"{self.root}/{entry.path}"
+        path = f"{self.folder}/{entry.path}"
         found = seal.status(path) if entry.path in self.stamps else None
         if found and contents.is_as_unpacked(path, entry, read_only):
             sound[entry.path] = found
@@ -70,7 +69,7 @@ class _Amendment:
         for path, before in sound.items():
             if _is_same(links.get(path), before):
                 self.stamps[path] = seal.stamp(links[path])
-            elif _is_same(now := seal.status(f"{self.root}/{path}"), before):
+            elif _is_same(now := seal.status(f"{self.folder}/{path}"), before):
                 self.stamps[path] = seal.stamp(now)
 
     def save(self) -> None:
@@ -96,7 +95,7 @@ def restamping(relatives: Sequence[Relative]) -> Iterator[None]:
 
 
 class Linker:
-    """Gives a new tree its relatives' files, from any thread. Close it to amend their seals."""
+    """Gives a new tree its relatives' files, from any thread. It must be closed."""
 
     def __init__(
         self, relatives: Sequence[Relative], offered: Container[str], folder: Path, read_only: bool
@@ -107,33 +106,33 @@ class Linker:
         self._folder = folder
         self._read_only = read_only
 
-    def link(self, layer: str, entries: list[Entry], place: Callable[[str], str]) -> None:
-        """Link those of a layer's entries that are sound in a relative. `place` says where to."""
+    def link(self, layer: str, entries: list[Entry]) -> None:
+        """Link those of a layer's entries that are sound in a relative. Their folders exist."""
         paths = [entry.path for entry in entries]
         # Several may have one file under as many names, so all are looked at before any link.
         looks = [(each, each.sound_files(paths)) for each in self._donors if layer in each.layers]
-        made: list[str] = []
         try:
-            for entry in entries:
-                for donor, sound in looks:
-                    if donor.can_give(entry, sound, self._read_only):
-                        link(f"{donor.root}/{entry.path}", place(entry.path))
-                        made.append(entry.path)
-                        break
+            for donor, sound in looks:
+                if given := [e.path for e in entries if donor.can_give(e, sound, self._read_only)]:
+                    link(donor.folder, self._folder, given)
+                    taken = set(given)
+                    entries = [entry for entry in entries if entry.path not in taken]
         finally:
-            links = seal.statuses(self._folder, made)
+            links = seal.statuses(self._folder, paths)
             for each, sound in looks:
                 each.restamp(sound, links)
         self.stamps.update(zip(links, map(seal.stamp, links.values()), strict=True))
 
     def close(self) -> None:
-        for each in self._donors:
-            each.save()
+        """Amend the seals. A second call does nothing."""
+        while self._donors:
+            self._donors.pop().save()
 
 
-def link(source: str, target: str) -> None:
+def link(source: Path, target: Path, paths: list[str]) -> None:
+    """Give files of one tree the same paths in another."""
     try:
-        os.link(source, target)
+        host.make_hard_links(source, target, paths)
     except OSError as error:
         raise CannotLink from error
 

@@ -189,7 +189,13 @@ def _linking_jobs(
         offered = [entry for entry in source.entries if entry.path in linker.offered]
         for start in range(0, len(offered), _LINKS_AT_A_TIME):
             batch = offered[start : start + _LINKS_AT_A_TIME]
-            yield functools.partial(linker.link, source.file.name, batch, tree.place)
+            yield functools.partial(_link, source.file.name, batch, linker, tree)
+
+
+def _link(layer: str, entries: list[Entry], linker: Linker, tree: _NewTree) -> None:
+    for folder in {entry.path.rpartition("/")[0] for entry in entries}:
+        tree.make_folder(folder)
+    linker.link(layer, entries)
 
 
 def _write(piece: _Piece, reader: _Reader, tree: _NewTree, writeback: Writeback) -> None:

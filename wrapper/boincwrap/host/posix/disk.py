@@ -54,6 +54,13 @@ def statuses(root: Path, paths: Iterable[str]) -> Iterator[os.stat_result | None
         os.close(folder)
 
 
+def make_hard_links(source: Path, target: Path, paths: Iterable[str]) -> None:
+    """Like `statuses`, start from the open folders."""
+    with _opened(source, os.O_PATH) as old, _opened(target, os.O_PATH) as new:
+        for path in paths:
+            os.link(path, path, src_dir_fd=old, dst_dir_fd=new)
+
+
 def patiently(operation: Callable[..., object], *paths: Any) -> None:
     """Do the operation once. Here no other program can get in the way of a rename or an unlink."""
     operation(*paths)
@@ -72,14 +79,12 @@ def start_writeback(fd: int, offset: int, length: int) -> None:
 
 
 def drop_from_cache(path: str, offset: int, length: int) -> None:
-    def drop(fd: int) -> None:
+    with _opened(path) as fd:
         # The kernel reports a lost write only once, so a later fsync would not hear of it.
         if (number := _sync_range(fd, offset, length, _SYNC_FILE_RANGE_WAIT_BEFORE)) in _LOST_WRITE:
             raise OSError(number, os.strerror(number), path)
         with contextlib.suppress(OSError):  # it is only advice
             os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
-
-    _with_fd(Path(path), drop)
 
 
 def _sync_range(fd: int, offset: int, length: int, flags: int) -> int:
@@ -89,31 +94,33 @@ def _sync_range(fd: int, offset: int, length: int, flags: int) -> int:
 
 
 def sync_folder(path: Path) -> None:
-    with contextlib.suppress(OSError):  # not every file system can
-        _with_fd(path, os.fsync)
+    with contextlib.suppress(OSError), _opened(path) as fd:  # not every file system can
+        os.fsync(fd)
 
 
 def sync_tree(root: Path, paths: list[str], pace: Callable[[], None] = lambda: None) -> None:
     """Make these files durable. One syncfs beats thousands of fsyncs, but waits for all others."""
     if len(paths) > _MOST_SINGLE_SYNCS:
-        _with_fd(root, _syncfs)
+        _syncfs(root)
         return
     for path in paths:
         pace()
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            _with_fd(root / path, os.fsync)
+        with contextlib.suppress(FileNotFoundError, PermissionError), _opened(root / path) as fd:
+            os.fsync(fd)
     for folder in {(root / path).parent for path in paths}:
         sync_folder(folder)
 
 
-def _syncfs(fd: int) -> None:
-    if _libc.syncfs(fd):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+def _syncfs(path: Path) -> None:
+    with _opened(path) as fd:
+        if _libc.syncfs(fd):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _with_fd(path: Path, operation: Callable[[int], None]) -> None:
-    fd = os.open(path, os.O_RDONLY)
+@contextlib.contextmanager
+def _opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    fd = os.open(path, flags)
     try:
-        operation(fd)
+        yield fd
     finally:
         os.close(fd)

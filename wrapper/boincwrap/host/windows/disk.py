@@ -87,6 +87,11 @@ def statuses(root: Path, paths: Iterable[str]) -> Iterator[os.stat_result | None
             yield None
 
 
+def make_hard_links(source: Path, target: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        os.link(f"{source}/{path}", f"{target}/{path}")
+
+
 def patiently(operation: Callable[..., object], *paths: Any) -> None:
     """Retry the operation for a while, since a virus scanner or an indexer may hold a new file."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
