@@ -51,4 +51,4 @@ def test_a_write_that_the_disk_has_lost_is_an_error(small_disk):
             host.start_writeback(file.fileno(), 0, file.write(CONTENT))
         with pytest.raises(OSError, match=r"Input/output error|No space left") as lost:
             host.drop_from_cache(file.name, 0, len(CONTENT))
-    assert lost.traceback[-1].name == "drop"  # and not in opening the file
+    assert lost.traceback[-1].name == "drop_from_cache"  # and not in opening the file
