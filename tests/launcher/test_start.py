@@ -1,13 +1,20 @@
 """What makes a task's start quick changes nothing else."""
 
+import dataclasses
+import json
+import shutil
 import subprocess
 import textwrap
+from pathlib import Path
 
 import psutil
 import pytest
 
 from boincwrap.formats import layout
-from support import scripts
+from boincwrap.store.seal import Seal
+from boincwrap_tools import cache
+from boincwrap_tools.pack.layers import site
+from support import scripts, stub
 from support.tasks import processes_in, wait_for
 
 # The launcher waits in its preparation, with its guardian standing by, until there is a file `go`.
@@ -54,7 +61,7 @@ def test_the_launchers_imports_read_no_module_twice_and_compile_no_unused_method
         import boincwrap.launcher
         modules = [code for code in read if len(code) > 500]
         print(len(modules) > 50, len(modules) - len(set(modules)), len(compiled))
-        print(*{"inspect", "urllib.parse"} & sys.modules.keys())
+        print(*{"inspect", "platform", "urllib.parse"} & sys.modules.keys())
     """)
     assert found == ["True", "0", "0"]
 
@@ -129,3 +136,46 @@ def test_a_guardian_that_was_never_used_leaves_with_the_launcher(workshop, way):
         task.launch.send(way)
     task.wait()
     assert not processes_in(task.folder, patience=5 if way == "kill" else 0)
+
+
+WHERE_IS_BOINCTASK = "import boinctask\nopen('out', 'w').write(boinctask.__file__)"
+
+
+def test_boinctask_is_unpacked_with_the_environment_and_not_for_each_task(workshop):
+    first, second = (workshop.task(WHERE_IS_BOINCTASK).succeed() for _ in range(2))
+    assert first == second
+    assert first.startswith(str(workshop.project))
+
+
+def test_a_job_of_the_first_release_has_boinctask_beside_its_code(workshop, monkeypatch):
+    monkeypatch.setattr(site, "FOLDER", "site")
+    beside = site.build(stub.PYTHON, stub.VERSION)
+    monkeypatch.undo()
+    task = workshop.task(WHERE_IS_BOINCTASK)
+    job = json.loads(task.slot.version.job().encode())
+    del job["python"]["site"]
+    job["python"]["code"]["layers"].append(dataclasses.asdict(beside))
+    (task.folder / layout.JOB).write_text(json.dumps(job))
+    shutil.copy(cache.file(beside.name), task.folder / layout.LAYERS)
+    assert task.succeed().startswith(str(task.folder / layout.SLOT_STORE))
+
+
+def test_an_app_may_ship_no_code_of_its_own(workshop):
+    app = {"entrypoint": "-m json.tool", "args": ["-h"], "outputs": [], "exclude": ["train.py"]}
+    task = workshop.task(app=app)
+    assert task.slot.version.job().python.code.layers == ()
+    task.succeed()
+    assert "usage: python -m json.tool" in task.stderr
+
+
+def test_a_check_on_two_cores_finds_damage_all_over_the_tree(workshop, tmp_path):
+    script = "import sys\nopen('out', 'w').write(sys.prefix)"
+    prefix = Path(workshop.task(script, project=tmp_path / "project").succeed())
+    first, *_, last = (prefix / name for name in Seal(prefix).read())
+    for damaged in ([], [first], [last]):
+        for path in damaged:
+            path.unlink()
+        task = workshop.task(script, project=tmp_path / "project")
+        task.succeed(rig="sys.modules['boincwrap.host.posix.searching']._FEWEST_TO_SHARE = 0")
+        assert (first.exists(), last.exists(), task.summary.retries) == (True, True, {})
+        assert len(task.summary.notes) == len(damaged)

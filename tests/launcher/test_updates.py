@@ -87,6 +87,8 @@ def test_files_are_shared_unless_they_differ_or_hold_the_prefix(versions):
     prefixes = [versions.install(number) for number in range(3)]
     library = {f"{stub.SITE}/library/{name}.py" for name in ("__init__", "a", "b")}
     common = {"bin/python", "pyvenv.cfg", "cargo", MODULE, *library}
+    boinctask = prefixes[0].glob("boincwrap-site/**/*.py*")
+    common |= {os.path.relpath(path, prefixes[0]) for path in boinctask}
     assert shared(prefixes[0], prefixes[1]) == shared(prefixes[0], prefixes[2]) == common
     assert all(map(is_true, prefixes))
 

@@ -18,9 +18,10 @@ def install() -> None:
     """Call it before anything else is imported."""
     if sys.version_info[:2] == PYTHON:
         _read_each_module_once(zipimport)
-        # Each would load a large module, one to make up docstrings and the other for `as_uri`.
+        # Each would load a large module: to make up docstrings, for `as_uri`, and to detect PyPy.
         _import("dataclasses", without="inspect", signature=lambda cls: "")
         _import("pathlib", without="urllib.parse", quote_from_bytes=None)
+        _import("zstandard", without="platform", python_implementation=lambda: "CPython")
         _compile_methods_on_first_use(sys.modules["dataclasses"])
 
 

@@ -12,7 +12,7 @@ from boincwrap_tools import cache, console, settings
 from boincwrap_tools.app import App, Replication, Resources
 from boincwrap_tools.app_version import AppFile, AppVersion
 from boincwrap_tools.pack import environment, proof, reproducible
-from boincwrap_tools.pack.layers import spares
+from boincwrap_tools.pack.layers import site, spares
 from boincwrap_tools.pack.layers.from_prefix import Built
 from boincwrap_tools.pack.sources.lock import AppLock
 from boincwrap_tools.pack.version import code, entrypoint, main_program, runtime
@@ -78,10 +78,10 @@ def _assemble(app: App, built: Built, launcher: list[AppFile], shipped: dict[str
     job = _job(app, built, shipped)
     if app.run.reproducible:
         job = reproducible.fixed(job, app)
-    assert job.python
     layers = [
         AppFile(cache.file(layer.name), str(layout.LAYERS / layer.name))
-        for layer in (*job.python.environment.layers, *job.python.code.layers)
+        for tree in job.trees
+        for layer in tree.layers
     ]
     job_name = cache.keep_bytes(job.encode(), f"{job.name}-job", ".json")
     job_file = AppFile(cache.file(job_name), str(layout.JOB), gzip=True)
@@ -109,11 +109,12 @@ def _job(app: App, built: Built, shipped: dict[str, Path]) -> Job:
     # -P reaches spawned workers too, which would otherwise import from the working folder.
     options = ["-P"] if version_tuple(built.python) >= (3, 11) else []
     python = Python(
-        Tree(_environment_layers(app, built, shipped), app.environment.location),
-        code.build(app, shipped, built.site),
+        Tree((*_environment_layers(app, built, shipped), built.site), app.environment.location),
+        code.build(app, shipped),
         (app.platform.python, *options),
         built.activation,
         built.variables,
+        site.FOLDER,
     )
     return Job(
         app.table.name,

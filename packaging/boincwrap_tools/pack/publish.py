@@ -146,9 +146,7 @@ def report(packed: Packed, folder: Path) -> None:
 
 def _size_table(packed: Packed, downloads: dict[str, int]) -> Table:
     """A row for each layer or file of the app, and one for all the launcher's files."""
-    python = packed.job.python
-    trees = [python.environment, python.code] if python else []
-    layer_bytes = {layer.name: layer.disk_bytes for tree in trees for layer in tree.layers}
+    layer_bytes = {each.name: each.disk_bytes for tree in packed.job.trees for each in tree.layers}
     downloaded: Counter[str] = Counter()
     unpacked: Counter[str] = Counter()
     for each in packed.version.files:

@@ -55,8 +55,8 @@ def layer_names(folder):
     """Those of the environment and of the code. The launcher, which has none, is not built."""
     app = app_file.load(folder)
     built = environment.build(app)
-    own = code.build(app, code.list_files(app), built.site)
-    return {layer.name for layer in (*built.layers, *own.layers)}
+    own = code.build(app, code.list_files(app))
+    return {layer.name for layer in (*built.layers, built.site, *own.layers)}
 
 
 def test_a_local_package_and_its_console_script(workshop):

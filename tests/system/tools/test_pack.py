@@ -143,7 +143,7 @@ def test_only_code_is_shipped(tmp_path):
         app={"exclude": ["*.md"], "data": ["big"]},
     )
     found = {}
-    for layer in build.build(app_file.load(app), prove=False).job.python.code.layers[:-1]:
+    for layer in build.build(app_file.load(app), prove=False).job.python.code.layers:
         with (
             zstandard.open(cache.file(layer.name)) as stream,
             tarfile.open(fileobj=stream, mode="r|") as tar,

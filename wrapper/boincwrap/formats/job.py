@@ -43,10 +43,11 @@ class Python:
     """The app's environment and code."""
 
     environment: Tree
-    code: Tree  # `app/` and, beside it, `site/` with boinctask
+    code: Tree  # holds `app/`, and has no layer if nothing is shipped
     interpreter: tuple[str, ...]  # relative to the environment, then its options
     activation: tuple[str, ...] = ()  # scripts to source, relative to the environment
     variables: dict[str, str] = field(default_factory=dict)
+    site: str = ""  # boinctask's folder in the environment. If empty, it is `site/` in the code
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,8 @@ class Job:
     @property
     def trees(self) -> tuple[Tree, ...]:
         """All that must be unpacked before a step can start."""
-        return (self.python.environment, self.python.code) if self.python else ()
+        both = (self.python.environment, self.python.code) if self.python else ()
+        return tuple(tree for tree in both if tree.layers)
 
     def encode(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()

@@ -106,6 +106,11 @@ class Host(Protocol):
     def statuses(self, root: Path, paths: Iterable[str], /) -> Iterator[os.stat_result | None]:
         """Yield what `lstat` says of each of many paths below `root`, or None where it fails."""
 
+    def search(
+        self, find: Callable[[Sequence[str]], set[str]], paths: Sequence[str], /
+    ) -> set[str]:
+        """Return `find(paths)`, perhaps sooner. It must change nothing, and mostly find nothing."""
+
     def make_hard_links(self, source: Path, target: Path, paths: Iterable[str], /) -> None:
         """Link each of many paths below `source` to the same path below `target`."""
 

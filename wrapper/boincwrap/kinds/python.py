@@ -53,6 +53,11 @@ class Interpreter:
     threads: int
     emulator: Sequence[str] = ()
 
+    @property
+    def site(self) -> Path:
+        """The folder that holds boinctask."""
+        return self.prefix / self.python.site if self.python.site else self.code / "site"
+
     def fill(self, text: str, is_search_path: bool = False) -> str:
         """Put in `{app}`, `{work}`, `{env}` and `{threads}`."""
         places = {"app": self.app, "work": self.slot / layout.WORK, "env": self.prefix}
@@ -66,7 +71,7 @@ class Interpreter:
         """Return the words and variables that run Python with these arguments, as for `step`."""
         prefix, chosen = _listable(self.prefix), self._filled(step.variables)
         # The bootstrap is found through PYTHONPATH, so the app may only add to it.
-        site, app = _listable(self.code / "site"), _listable(self.app)
+        site, app = _listable(self.site), _listable(self.app)
         path = [str(site), chosen.get("PYTHONPATH", ""), str(app)]
         chosen["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         built = variables.build(
@@ -123,7 +128,7 @@ class PythonKind:
 
     def command(self, step: Step, events: str) -> Command:
         task, interpreter = self.task, self._interpreter
-        bootstrap = interpreter.code / "site" / "boinctask" / "_bootstrap" / "__main__.py"
+        bootstrap = interpreter.site / "boinctask" / "_bootstrap" / "__main__.py"
         target = step.target
         if step.kind == "script":
             target = os.path.normpath(interpreter.fill(target))

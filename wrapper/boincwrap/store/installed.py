@@ -83,9 +83,12 @@ class Installed:
 
     def changed(self, stamps: dict[str, int]) -> set[str]:
         """Find the files that have been touched since they were stamped, or are missing."""
-        now = map(seal.stamp, host.statuses(self.folder, stamps))
-        pairs = zip(stamps.items(), now, strict=True)
-        return {path for (path, then), stamp in pairs if stamp != then or then == seal.MISSING}
+
+        def among(paths: Sequence[str]) -> set[str]:
+            now = zip(paths, host.statuses(self.folder, paths), strict=True)
+            return {path for path, found in now if not found or seal.stamp(found) != stamps[path]}
+
+        return host.search(among, list(stamps))
 
     def clear(self, stamps: dict[str, int], touched: set[str], pace: Pace) -> set[str]:
         """Find the touched files that are as they should be, and give them new `stamps`.
@@ -167,7 +170,8 @@ class Installed:
 
     def _check_place(self) -> None:
         entries = self._entries
-        fault = host.path_fault(f"{self.folder}/{max((e.path for e in entries), key=len)}")
+        longest = max((entry.path for entry in entries), key=len, default="")
+        fault = host.path_fault(f"{self.folder}/{longest}")
         if not relocate.fits(self.folder) and any(entry.binary for entry in entries):
             fault = f"conda's binaries have room for {len(relocate.PLACEHOLDER)} bytes"
         if fault:

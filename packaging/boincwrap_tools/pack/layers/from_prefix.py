@@ -39,7 +39,7 @@ class Built:
     """An environment's layers, and what the rest of `pack` needs to know about it."""
 
     layers: tuple[Layer, ...]
-    site: Layer  # boinctask, compiled for this Python. It goes in the app's own tree
+    site: Layer  # boinctask, compiled for this Python
     python: str  # such as "3.12"
     activation: tuple[str, ...]
     variables: dict[str, str]

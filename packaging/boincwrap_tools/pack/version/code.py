@@ -1,4 +1,4 @@
-"""The app's own tree: its code, a layer for each piece of data, and our copy of boinctask."""
+"""The app's own tree: its code, and a layer for each piece of data."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -77,7 +77,7 @@ def is_made_by_tool(path: Path) -> bool:
     return path.is_dir() and any((path / mark).exists() for mark in _MARKS)
 
 
-def build(app: App, shipped: dict[str, Path], site: Layer) -> Tree:
+def build(app: App, shipped: dict[str, Path]) -> Tree:
     """Write the layers of the app's tree. `shipped` is its code, from `list_files`."""
     groups = {f"{app.table.name}-code": shipped}
     for given in app.table.data:
@@ -92,7 +92,7 @@ def build(app: App, shipped: dict[str, Path], site: Layer) -> Tree:
         windows_paths.refuse_unfit(paths + logical_names, app)
     written = [_layer(label, group, app.is_trial) for label, group in groups.items() if group]
     # Code alone is small and changes often, so it is not worth a place in the shared store.
-    return Tree((*written, site), app.environment.location if app.table.data else "slot")
+    return Tree(tuple(written), app.environment.location if app.table.data else "slot")
 
 
 def _data_files(app: App, given: str, name: str) -> dict[str, Path]:

@@ -25,8 +25,7 @@ def with_defaults(declared: Resources) -> Resources:
 
 def disk_bound(version: AppVersion, job: Job) -> int:
     """A task's disk bound in bytes: the app's own files, and all of ours that go in the slot."""
-    trees = [job.python.environment, job.python.code] if job.python else []
-    ours = sum(tree.disk_bytes for tree in trees if tree.location == "slot") + _LAUNCHER_BYTES
+    ours = sum(tree.disk_bytes for tree in job.trees if tree.location == "slot") + _LAUNCHER_BYTES
     ours += sum(each.source.stat().st_size for each in version.files if each.copy_file)
     can_link = version.main_program.source.suffix != ".exe"
     layers = {each.source.name: each.source for each in version.files}

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,10 @@ def statuses(root: Path, paths: Iterable[str]) -> Iterator[os.stat_result | None
             yield os.lstat(f"{root}/{path}")
         except OSError:
             yield None
+
+
+def search(find: Callable[[Sequence[str]], set[str]], paths: Sequence[str]) -> set[str]:
+    return find(paths)
 
 
 def make_hard_links(source: Path, target: Path, paths: Iterable[str]) -> None:
