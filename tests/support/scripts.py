@@ -27,14 +27,6 @@ time.sleep(600)
 # Searching for cycles is over a third of what importing torch and exiting cost.
 NO_COLLECTOR = "import atexit, gc; gc.disable(); atexit.register(gc.freeze)\n"
 
-# An optimizer imports the compiler only to turn it off, which would double the cost of a launch.
-NO_COMPILER = """
-import sys, types, torch
-sys.modules["torch._dynamo"] = torch._dynamo = types.ModuleType("torch._dynamo")
-torch._dynamo.disable = lambda function, *_, **__: function
-torch._dynamo.graph_break = lambda: None
-"""
-
 QUICK = 'open("out", "w").write("done")'
 
 # True in a task's first attempt only.

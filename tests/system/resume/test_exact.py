@@ -16,7 +16,22 @@ from support.tasks import ROOT, TORCH, copy_reference_app, wait_for
 # For a whole training, which shares its cores with other tests. It only guards against a hang.
 PATIENCE_SECONDS = 300
 
-QUICK_START = scripts.NO_COLLECTOR + scripts.NO_COMPILER
+# An optimizer imports the compiler only to turn it off, which would double the cost of a launch.
+NO_COMPILER = """
+import sys, types, torch
+sys.modules["torch._dynamo"] = torch._dynamo = types.ModuleType("torch._dynamo")
+torch._dynamo.disable = lambda function, *_, **__: function
+torch._dynamo.graph_break = lambda: None
+"""
+
+QUICK_START = scripts.NO_COLLECTOR + NO_COMPILER
+
+# Gives the test time to interrupt the reference app, without the cost of a longer training.
+SLOW_UPDATES = """
+import ppo, time
+learn = ppo.learn
+ppo.learn = lambda *arguments: time.sleep(0.07) or learn(*arguments)
+"""
 
 SUPERVISED = """
 import time, torch, safetensors.torch, boinctask
@@ -103,11 +118,12 @@ def test_the_reference_app_after_30_quits_and_kills_and_with_any_number_of_worke
     workshop, tmp_path
 ):
     config = tmp_path / "config.json"
-    config.write_text(json.dumps({"total_steps": 60_000, "num_envs": 4, "epochs": 2}))
-    hasty = copy_reference_app(tmp_path / "app", QUICK_START)
+    settings = {"total_steps": 15_000, "num_envs": 4, "rollout_steps": 16, "epochs": 2}
+    config.write_text(json.dumps(settings))
+    hasty = copy_reference_app(tmp_path / "hasty", QUICK_START)
+    slow = copy_reference_app(tmp_path / "slow", QUICK_START + SLOW_UPDATES)
     clean, alone, rough = (
-        workshop.task_of(app, inputs={"config.json": config})
-        for app in (ROOT / "app", hasty, hasty)
+        workshop.task_of(app, inputs={"config.json": config}) for app in (ROOT / "app", hasty, slow)
     )
     for task, cores in ((clean, 2), (alone, 3)):
         assert task.start(ncpus=cores).wait(PATIENCE_SECONDS).kind == "success", task.stderr
