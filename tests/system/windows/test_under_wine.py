@@ -34,7 +34,9 @@ open("out", "w").write(str(sum(seen)))
 
 @pytest.fixture(scope="module")
 def wine(tmp_path_factory):
-    return Wine(tmp_path_factory.mktemp("wine") / "prefix")
+    folder = tmp_path_factory.mktemp("wine")
+    yield Wine(folder / "prefix")
+    shutil.rmtree(folder)  # now, while other tests keep the cores busy
 
 
 def pack(app, out):
