@@ -8,7 +8,7 @@ from typing import NoReturn
 
 _Search = Callable[[Sequence[str]], set[str]]
 
-_FEWEST_TO_SHARE = 3000  # for fewer, a second process costs more than it saves
+_FEWEST_TO_SHARE = 3000  # fewer take only a few milliseconds
 
 
 def search(find: _Search, paths: Sequence[str]) -> set[str]:
