@@ -43,7 +43,8 @@ _CRASH = f"({'|'.join(_CRASHES)})"
 _DUMPED_CRASH = re.compile(rf"(?i)fatal (?:python error|exception): {_CRASH}")
 _SHELLS_CRASH = re.compile(rf"(?i)(?:^|line \d+: +\d+ ){_CRASH}(?:$| +\(core dumped\)|  )")
 # Times, ranks and levels may stand before an exception's line, but no words of a sentence.
-_BARE_PREFIX = re.compile(r"(?:\[[^\]]{0,80}\]|[\W\d]|[A-Z]+(?![A-Za-z]))*+")
+# Not possessive: Python 3.11.2, which Debian 12 has, would keep part of the repeat that failed.
+_BARE_PREFIX = re.compile(r"(?:\[[^\]]{0,80}\]|[\W\d]|[A-Z]+(?![A-Za-z]))*")
 
 
 def complete(evidence: Evidence) -> Evidence:
