@@ -2,12 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
 import zipfile
 from pathlib import Path
 
+from support import system
 from support.tasks import ROOT
 
 PAGE = (ROOT / "docs/tutorial.md").read_text()
@@ -18,6 +20,7 @@ def blocks(language):
 
 
 def test_the_tutorial_leads_to_a_passed_check(tmp_path):
+    system.require(shutil.which("git"), "git")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     result = subprocess.run(
         ["sh", "-ec", "".join(blocks("sh"))],
