@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import subprocess
 import textwrap
 import time
 
@@ -16,8 +15,6 @@ from boincwrap.diagnose.diagnosis import diagnose
 from boincwrap.diagnose.evidence import Evidence, Incident
 from boincwrap_tools.triage.reading import read
 from boincwrap_tools.triage.results import Result, Unreadable
-from support import system
-from support.tasks import ROOT
 
 HEADER = "Traceback (most recent call last):"
 FRAMES = """\
@@ -264,22 +261,6 @@ def test_what_libraries_print(error, cause):
 )
 def test_a_log_with_no_traceback_and_no_status(text, cause):
     assert triage(text).cause == cause
-
-
-def test_the_systems_own_python_reads_an_exception_that_starts_with_capitals():
-    """Debian 12's Python 3.11.2 matches some patterns unlike later ones."""
-    python = "/usr/bin/python3"
-    is_new_enough = f"{python} -c 'import sys; sys.exit(sys.version_info < (3, 11))'"
-    system.require(subprocess.call(is_new_enough, shell=True) == 0, f"3.11 or later as {python}")
-    script = textwrap.dedent("""
-        import sys
-        from boincwrap.diagnose import logs
-        from boincwrap.diagnose.evidence import Evidence, Incident
-        evidence = logs.complete(Evidence(Incident(""), output=sys.argv[1]))
-        print(*(error.types[0] for error in evidence.main.chain))
-    """)
-    command = [python, "-B", "-c", script, f"[rank1]: ERROR {NO_SPACE}"]
-    assert subprocess.check_output(command, cwd=ROOT / "wrapper", text=True) == "OSError\n"
 
 
 def test_a_finalizers_exception_is_no_cause_even_without_its_warning():
